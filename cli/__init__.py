@@ -1,0 +1,1 @@
+"""The `sampletables` command: argument handling and printing."""

@@ -1,0 +1,1 @@
+"""One module per subcommand, named after it. Each defines a click command called `command`."""

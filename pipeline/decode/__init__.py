@@ -1,0 +1,1 @@
+"""Packets in, pictures and sound out. No demuxer is used."""

@@ -1,0 +1,5 @@
+"""`python -m sampletables`."""
+
+from sampletables.cli.main import main
+
+main()

@@ -1,0 +1,29 @@
+"""Bounds on what a file may make us allocate."""
+
+from dataclasses import dataclass
+
+from sampletables.errors import LimitError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Pass to `open` or a decoder to raise a bound. Each is checked before allocating."""
+
+    nesting: int = 32
+    tracks: int = 1024
+    moov_bytes: int = 512 << 20
+    table_rows: int = 50_000_000
+    side_pixels: int = 16_384
+    decoded_bytes: int = 8 << 30
+
+    def check(self, limit: str, found: int, place: str) -> None:
+        """Raise `LimitError` if `found` passes the field named `limit`."""
+        allowed = getattr(self, limit)
+        if found > allowed:
+            raise LimitError(
+                f"{place}: {found:,} passes the {limit} limit of {allowed:,}; "
+                f"if that is intended, raise it with limits=Limits({limit}=...)"
+            )
+
+
+DEFAULT_LIMITS = Limits()
