@@ -8,7 +8,7 @@ import click
 
 from sampletables.cli import commands
 from sampletables.cli.output import report_error
-from sampletables.errors import MediaError
+from sampletables.errors import DeviceError, MediaError
 
 
 class _Commands(click.Group):
@@ -28,7 +28,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly when the reader of our output has gone.
-        except (MediaError, OSError) as error:
+        except (MediaError, DeviceError, OSError) as error:
             report_error(error)
             ctx.exit(1)
 

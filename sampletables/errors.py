@@ -23,6 +23,10 @@ class DecodeError(MediaError):
     """The packets did not decode to what the tables promise."""
 
 
+class DeviceError(RuntimeError):
+    """The device asked for cannot be used. The message gives the remedy."""
+
+
 @dataclass(frozen=True)
 class Problem:
     """Something wrong with a file. `code` is stable; `place` is a track, box or chunk."""

@@ -1,0 +1,1 @@
+"""MP4, MOV and 3GP files."""

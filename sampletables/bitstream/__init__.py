@@ -1,0 +1,29 @@
+"""Reading codec headers without a decoder."""
+
+from functools import lru_cache
+
+from sampletables.bitstream import syntax
+from sampletables.bitstream.h264 import H264
+from sampletables.bitstream.hevc import Hevc
+from sampletables.description import Description
+
+_SYNTAXES: dict[str, type[syntax.Syntax]] = {
+    "h264": H264,
+    "hevc": Hevc,
+    "av1": syntax.Av1,
+    "vp9": syntax.Vp9,
+    "vp8": syntax.Vp8,
+    "h263": syntax.H263,
+    "mpeg4": syntax.Mpeg4,
+    "mpeg2video": syntax.Mpeg2,
+    "mpeg1video": syntax.Mpeg2,
+    "mjpeg": syntax.IntraOnly,
+    "prores": syntax.IntraOnly,
+}
+
+
+@lru_cache(maxsize=64)
+def syntax_for(description: Description) -> syntax.Syntax:
+    """The header reader for a video description. Encrypted packets tell nothing."""
+    known = None if description.encrypted else _SYNTAXES.get(description.codec)
+    return (known or syntax.Syntax)(description)

@@ -1,0 +1,163 @@
+"""What H.264 and HEVC share: length-prefixed NAL units, parameter sets and the start of the VUI."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+
+from sampletables.bitstream.bits import Bits, BitsError, Buffer
+from sampletables.bitstream.syntax import Syntax
+from sampletables.description import Color
+
+_ASPECTS = "1 12/11 10/11 16/11 40/33 24/11 20/11 32/11 80/33 18/11 15/11 64/33 160/99 4/3 3/2 2".split()
+_EXTENDED_ASPECT = 255
+
+
+@dataclass
+class SequenceSet:
+    """What we use of a sequence parameter set."""
+
+    id: int = 0
+    separate_planes: bool = False
+    frame_number_bits: int = 0
+    order_type: int = 0
+    order_bits: int = 0
+    frames_only: bool = True
+    may_reorder: bool = True
+    pixel_aspect: Fraction | None = None
+    color: Color | None = None
+
+
+def payload_bits(unit: Buffer, header_bytes: int, at_most: int = 1024) -> Bits:
+    """The start of a unit's payload, without its emulation prevention bytes."""
+    return Bits(bytes(unit[header_bytes:at_most]).replace(b"\0\0\3", b"\0\0"))
+
+
+def counted_units(data: bytes, at: int, count: int) -> tuple[list[bytes], int]:
+    """Read `count` units with 16-bit lengths from a configuration record; also return where they end."""
+    units = []
+    while len(units) < count and at + 2 < len(data):
+        end = at + 2 + int.from_bytes(data[at : at + 2])
+        units.append(data[at + 2 : end])
+        at = end
+    return [unit for unit in units if len(unit) > 1], at
+
+
+def read_display(bits: Bits, sequence: SequenceSet) -> None:
+    """Read the VUI up to and including the chroma location."""
+    if bits.read():
+        code = bits.read(8)
+        if code == _EXTENDED_ASPECT:
+            width, height = bits.read(16), bits.read(16)
+            sequence.pixel_aspect = Fraction(width, height) if width and height else None
+        elif 0 < code <= len(_ASPECTS):
+            sequence.pixel_aspect = Fraction(_ASPECTS[code - 1])
+    if bits.read():
+        bits.read()
+    if bits.read():
+        full_range = bool(bits.read(4) & 1)
+        tags = (bits.read(8), bits.read(8), bits.read(8)) if bits.read() else (2, 2, 2)
+        sequence.color = Color(*tags, full_range)
+    if bits.read():
+        bits.skip_codes(2)
+
+
+def unwrap_order(low_bits: int, width: int, previous: int) -> int:
+    """The picture order count that ends in `low_bits` and is nearest to `previous`."""
+    half = 1 << (width - 1)
+    return previous + half - (previous + half - low_bits) % (2 * half)
+
+
+class NalSyntax(Syntax):
+    """Subclasses give the unit types and parse the parameter sets and slice headers."""
+
+    SEQUENCE_SET: int
+    PARAMETER_SETS: tuple[int, ...]
+    SLICES: range
+    LENGTH_SIZE_AT: int
+
+    def kind_of(self, unit: Buffer) -> int:
+        raise NotImplementedError
+
+    def configured_units(self) -> list[bytes]:
+        """The parameter sets in the sample description."""
+        raise NotImplementedError
+
+    def parse_sequence(self, unit: Buffer) -> SequenceSet:
+        raise NotImplementedError
+
+    def set_id(self, unit: Buffer) -> int:
+        raise NotImplementedError
+
+    def order_keys(self, units: Iterable[Buffer]) -> Iterator[tuple[int, int]]:
+        """A key for each slice among `units`, which also hold the parameter sets."""
+        raise NotImplementedError
+
+    @cached_property
+    def length_size(self) -> int:
+        record = self.description.extradata
+        return (record[self.LENGTH_SIZE_AT] & 3) + 1 if len(record) > self.LENGTH_SIZE_AT else 4
+
+    def units(self, packet: Buffer) -> Iterator[Buffer]:
+        at, size, width = 0, len(packet), self.length_size
+        while at + width < size:
+            start = at + width
+            at = start + int.from_bytes(packet[start - width : start])
+            if min(at, size) - start > 1:
+                yield packet[start:at]
+
+    def first_slice(self, packet: Buffer) -> tuple[list[Buffer], Buffer | None]:
+        """The units before a packet's first slice, and that slice."""
+        before: list[Buffer] = []
+        for unit in self.units(packet):
+            if self.kind_of(unit) in self.SLICES:
+                return before, unit
+            before.append(unit)
+        return before, None
+
+    @cached_property
+    def sequences(self) -> list[SequenceSet]:
+        sequences = []
+        for unit in self.configured_units():
+            if self.kind_of(unit) == self.SEQUENCE_SET:
+                with suppress(BitsError):
+                    sequences.append(self.parse_sequence(unit))
+        return sequences
+
+    @property
+    def color(self) -> Color | None:
+        return self.sequences[0].color if self.sequences else None
+
+    @property
+    def pixel_aspect(self) -> Fraction | None:
+        return self.sequences[0].pixel_aspect if self.sequences else None
+
+    @property
+    def may_reorder(self) -> bool:
+        return not self.sequences or any(sequence.may_reorder for sequence in self.sequences)
+
+    def framed(self, unit: Buffer) -> bytes:
+        return len(unit).to_bytes(self.length_size) + bytes(unit)
+
+    def configuration_in(self, packet: Buffer) -> dict[tuple[int, int], bytes]:
+        found = {}
+        for unit in self.first_slice(packet)[0]:
+            if (kind := self.kind_of(unit)) in self.PARAMETER_SETS:
+                with suppress(BitsError):
+                    found[kind, self.set_id(unit)] = self.framed(unit)
+        return found
+
+    def picture_order(self, packets: Iterable[Buffer]) -> list[tuple[int, int]] | None:
+        def headers() -> Iterator[Buffer]:
+            yield from self.configured_units()
+            for packet in packets:
+                before, first = self.first_slice(packet)
+                if first is None:
+                    raise BitsError("a packet holds no picture")
+                yield from (*before, first)
+
+        try:
+            return list(self.order_keys(headers()))
+        except (BitsError, KeyError):
+            return None

@@ -1,0 +1,75 @@
+"""The codecs that we decode: one row each, under FFmpeg's name."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Codec:
+    name: str
+    #: Sample entry codes, separated by commas.
+    fourccs: str = ""
+    #: MPEG-4 object type indications, as `esds` gives them.
+    object_types: tuple[int, ...] = ()
+    #: The sample entry's child that holds the decoder's configuration.
+    config_box: bytes = b""
+    #: FFmpeg's decoder, where it is not called `name`.
+    decoder: str = ""
+    options: tuple[tuple[str, str], ...] = ()
+    #: Audio: packets to decode and drop before the first wanted one, and at least this many seconds.
+    preroll_packets: int = 0
+    preroll_seconds: float = 0
+    #: Audio whose state never settles: every read restarts the decoder at multiples of this many
+    #: packets, so that windows and full reads agree.
+    restart_packets: int = 0
+
+
+_XDCAM = ",".join(f"xdv{c}" for c in "123456789abcdef") + ",xd54,xd55,xd59,xd5a,xd5b,xd5c,xd5d,xd5e,xd5f"
+_HDV = ",".join(f"hdv{c}" for c in "123456789a")
+# AC-3 fills empty bands with noise; this seeds it from the packet instead of from the history.
+_AC3_OPTIONS = (("cons_noisegen", "1"),)
+
+_ROWS = (
+    Codec("h264", "avc1,avc2,avc3,avc4,dva1,dvav", (0x21,), b"avcC"),
+    Codec("hevc", "hvc1,hev1,dvh1,dvhe", (0x23,), b"hvcC"),
+    Codec("av1", "av01", (), b"av1C", decoder="libdav1d", options=(("max_frame_delay", "1"),)),
+    Codec("vp9", "vp09", (0xB1,)),
+    Codec("vp8", "vp08"),
+    Codec("mpeg4", "mp4v,DIVX,XVID,3IV2", (0x20,)),
+    Codec(
+        "mpeg2video",
+        f"m2v1,mp2v,xdhd,xdh2,mx3n,mx3p,mx4n,mx4p,mx5n,mx5p,{_XDCAM},{_HDV}",
+        (*range(0x60, 0x66),),
+    ),
+    Codec("mpeg1video", "m1v ,m1v1,mpeg", (0x6A,)),
+    Codec("h263", "s263,h263,H263"),
+    Codec("mjpeg", "jpeg,mjpa,AVDJ,dmb1", (0x6C,)),
+    Codec("png", "png ", (0x6D,)),
+    Codec("prores", "apco,apcs,apcn,apch,ap4h,ap4x"),
+    Codec("aac", "mp4a", (0x40, 0x66, 0x67, 0x68), preroll_packets=1),
+    Codec("mp4als", decoder="als"),
+    # The bit reservoir reaches back 511 bytes, which is over twenty of the smallest frames.
+    Codec("mp3", ".mp3,mp3 ,ms\0U", (0x69, 0x6B), decoder="mp3float", preroll_packets=30),
+    Codec("mp2", ".mp2,ms\0P", decoder="mp2float", preroll_packets=2),
+    Codec("opus", "Opus", (0xAD,), b"dOps", preroll_packets=1, preroll_seconds=0.64),
+    Codec("vorbis", "", (0xDD,), preroll_packets=2),
+    Codec("flac", "fLaC", (), b"dfLa"),
+    Codec("alac", "alac", (), b"alac"),
+    Codec("ac3", "ac-3,sac3", (0xA5,), b"dac3", options=_AC3_OPTIONS, preroll_packets=1),
+    Codec("eac3", "ec-3", (0xA6,), b"dec3", options=_AC3_OPTIONS, preroll_packets=1),
+    Codec("amr_nb", "samr", decoder="amrnb", preroll_seconds=2, restart_packets=3000),
+    Codec("amr_wb", "sawb", decoder="amrwb", preroll_seconds=2, restart_packets=3000),
+    Codec("adpcm_ima_qt", "ima4", restart_packets=8192),
+    Codec("adpcm_ima_wav", "ms\0\x11"),
+    Codec("adpcm_ms", "ms\0\x02"),
+    Codec("gsm_ms", preroll_seconds=2, restart_packets=3000),
+    Codec("pcm_alaw", "alaw"),
+    Codec("pcm_mulaw", "ulaw"),
+    Codec("pcm_u8"),
+    Codec("pcm_s8"),
+    *(Codec(f"pcm_{kind}{bits}{order}") for kind in "su" for bits in (16, 24, 32) for order in ("le", "be")),
+    *(Codec(f"pcm_{form}{order}") for form in ("s64", "f32", "f64") for order in ("le", "be")),
+)
+
+CODECS = {codec.name: codec for codec in _ROWS}
+BY_FOURCC = {fourcc: codec for codec in _ROWS for fourcc in codec.fourccs.split(",") if fourcc}
+BY_OBJECT_TYPE = {number: codec for codec in _ROWS for number in codec.object_types}

@@ -1,0 +1,58 @@
+"""What a decoder must know about a run of samples, whatever the container."""
+
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import NamedTuple
+
+
+class Orientation(NamedTuple):
+    """What to do to a stored picture to display it: transpose first, then flip."""
+
+    transpose: bool = False
+    flip_x: bool = False
+    flip_y: bool = False
+
+
+class Color(NamedTuple):
+    """Code points of ITU-T H.273; 2 is "unspecified". Transfer 16 is PQ and 18 is HLG."""
+
+    primaries: int = 2
+    transfer: int = 2
+    matrix: int = 2
+    full_range: bool | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """One sample description. `raw` is the MP4 sample entry, or the body of a WAV's `fmt ` chunk."""
+
+    codec: str
+    fourcc: str = ""
+    raw: bytes = field(default=b"", repr=False)
+    extradata: bytes = field(default=b"", repr=False)
+    encrypted: bool = False
+
+    width: int = 0
+    height: int = 0
+    pixel_aspect: Fraction | None = None
+    color: Color | None = None
+    #: Width, height, and the centre's horizontal and vertical offset.
+    clean_aperture: tuple[Fraction, ...] | None = None
+
+    sample_rate: int = 0
+    num_channels: int = 0
+    bits_per_sample: int = 0
+    #: Bytes in a PCM frame, or in a block of a codec whose blocks are all alike; else 0.
+    block_bytes: int = 0
+    #: Audio samples that one block or packet decodes to; 0 where it varies.
+    block_samples: int = 0
+    #: AAC whose header cannot rule out a doubled rate.
+    needs_probe: bool = False
+    #: Audio that needs more than its codec's usual pre-roll, in packets.
+    preroll_packets: int = 0
+    #: Old QuickTime tables number a block codec's audio samples; ours number its blocks.
+    numbered_by_frame: bool = False
+
+    @property
+    def is_pcm(self) -> bool:
+        return self.codec.startswith("pcm_")

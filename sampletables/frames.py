@@ -1,0 +1,152 @@
+"""The frames that a video track presents: which samples, in what order and when."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sampletables.limits import Limits
+from sampletables.rows import Ints, ranges_of
+from sampletables.table import SampleTable
+from sampletables.timeline import ZERO, Edit, Seconds, as_seconds, to_units
+
+
+class Shot(NamedTuple):
+    """The frames of one edit: `count` from index `first`. A frame plays at `at + (pts - start_ticks)`."""
+
+    first: int
+    count: int
+    at: Fraction
+    start_ticks: int
+    duration: Fraction | None
+    #: The first frame's place among the decodable samples in presentation order.
+    rank: int
+
+
+class Frames:
+    """Frame `i` is the picture in sample `samples[i]`. Counting needs neither that order nor any time."""
+
+    def __init__(
+        self,
+        table: SampleTable,
+        timescale: int,
+        edits: Sequence[Edit],
+        decodable: Ints | slice,
+        break_ties: Callable[[Ints], Ints],
+        limits: Limits,
+        place: str,
+    ) -> None:
+        self._table, self._timescale, self._decodable, self._break_ties = (
+            table,
+            timescale,
+            decodable,
+            break_ties,
+        )
+        self._pts = table.pts[decodable]
+        self.shots = self._select(edits) if edits else [Shot(0, len(self._pts), ZERO, 0, None, 0)]
+        self.shots = [shot for shot in self.shots if shot.count]
+        self._count = sum(shot.count for shot in self.shots)
+        limits.check("table_rows", self._count, place)
+
+    def _select(self, edits: Sequence[Edit]) -> list[Shot]:
+        ordered = np.sort(self._pts) if len(edits) > 4 else None
+
+        def rank_of(ticks: int) -> int:
+            ticks = min(ticks, 2**63 - 1)
+            return int(
+                np.count_nonzero(self._pts < ticks) if ordered is None else ordered.searchsorted(ticks)
+            )
+
+        shots = []
+        at, first = ZERO, 0
+        for index, (start_ticks, duration, _) in enumerate(edits):
+            if index:
+                at += edits[index - 1].duration
+            if start_ticks is not None:
+                rank = rank_of(start_ticks)
+                count = rank_of(start_ticks + to_units(duration, self._timescale)) - rank
+                shots.append(Shot(first, count, at, start_ticks, duration, rank))
+                first += count
+        return shots
+
+    def __len__(self) -> int:
+        return self._count
+
+    @cached_property
+    def order(self) -> Ints:
+        """Every decodable sample in presentation order, those that the edits hide included."""
+        order = np.arange(len(self._table))[self._decodable][self._pts.argsort(kind="stable")]
+        pts = self._table.pts[order]
+        if (pts[1:] == pts[:-1]).any() and (self._pts[1:] < self._pts[:-1]).any():
+            return self._break_ties(order)
+        return order
+
+    @cached_property
+    def samples(self) -> Ints:
+        ranks, counts = np.array([(shot.rank, shot.count) for shot in self.shots], np.int64).reshape(-1, 2).T
+        return self.order[ranges_of(ranks, counts)]
+
+    @cached_property
+    def _ticks(self) -> Ints:
+        return self._table.pts[self.samples]
+
+    @cached_property
+    def seconds(self) -> NDArray[np.float64]:
+        """When each frame starts."""
+        seconds = np.empty(self._count)
+        for first, count, at, start_ticks, _, _ in self.shots:
+            ticks = self._ticks[first : first + count] - start_ticks
+            seconds[first : first + count] = (ticks + float(at * self._timescale)) / self._timescale
+        return seconds
+
+    def time_of(self, index: int) -> Fraction:
+        """Exactly when a frame starts."""
+        index = range(self._count)[index]
+        shot = self.shots[bisect_right(self.shots, index, key=lambda shot: shot.first) - 1]
+        return shot.at + Fraction(int(self._ticks[index]) - shot.start_ticks, self._timescale)
+
+    @cached_property
+    def end_ticks(self) -> int:
+        """When the table's last picture ends. One without a duration still gets a tick."""
+        durations = np.maximum(self._table.durations[self._decodable], 1)
+        return int((self._pts + durations).max()) if len(durations) else 0
+
+    def end_of(self, shot: Shot) -> Fraction:
+        """When a shot's last frame ends."""
+        stored = Fraction(self.end_ticks - shot.start_ticks, self._timescale)
+        return shot.at + (stored if shot.duration is None else min(stored, shot.duration))
+
+    @cached_property
+    def start(self) -> Fraction:
+        if not self.shots:
+            return ZERO
+        shot = self.shots[0]
+        pts = self._pts[self._pts >= shot.start_ticks] if shot.rank else self._pts
+        return shot.at + Fraction(int(pts.min()) - shot.start_ticks, self._timescale)
+
+    @property
+    def end(self) -> Fraction:
+        return self.end_of(self.shots[-1]) if self.shots else ZERO
+
+    def _count_before(self, seconds: Fraction, inclusive: bool) -> int:
+        if not self.shots:
+            return 0
+        shot = self.shots[max(bisect_right(self.shots, seconds, key=lambda shot: shot.at) - 1, 0)]
+        exact = (seconds - shot.at) * self._timescale + shot.start_ticks
+        bound = min(max(math.floor(exact) + 1 if inclusive else math.ceil(exact), -(2**63)), 2**63 - 1)
+        return shot.first + int(self._ticks[shot.first : shot.first + shot.count].searchsorted(bound))
+
+    def index_at(self, seconds: Seconds) -> int:
+        """The frame on screen at `seconds`: the last to have started, or else the first."""
+        return max(self._count_before(as_seconds(seconds), inclusive=True) - 1, 0)
+
+    def starting_in(self, start: Seconds, stop: Seconds) -> range:
+        """The frames that start in the half-open range."""
+        return range(
+            self._count_before(as_seconds(start), False), self._count_before(as_seconds(stop), False)
+        )

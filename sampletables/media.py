@@ -1,0 +1,82 @@
+"""An opened or edited file: its tracks, and what else it holds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any
+
+from sampletables.errors import MalformedError, Problem, UnsupportedError
+from sampletables.source import Source
+from sampletables.timeline import ZERO
+from sampletables.track import Track
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """A WAV chunk or top-level MP4 box that holds no samples. Its body is read when asked for."""
+
+    id: str
+    source: Source = field(repr=False)
+    offset: int
+    size: int
+
+    @property
+    def data(self) -> bytes:
+        return self.source.read(self.offset, self.size)
+
+
+@dataclass(frozen=True, eq=False)
+class Media:
+    """A value: it holds no open file, and edits return a new one."""
+
+    tracks: Sequence[Track]
+    name: str = field(default="<media>", kw_only=True)
+    #: "mp4" or "wav".
+    format: str = field(default="mp4", kw_only=True)
+    problems: tuple[Problem, ...] = field(default=(), kw_only=True)
+    metadata: tuple[Metadata, ...] = field(default=(), kw_only=True, repr=False)
+    #: What the edits that made this value chose, changed or left out.
+    notes: tuple[str, ...] = field(default=(), kw_only=True, repr=False)
+    #: What the container's writer needs to store the file again.
+    container: Any = field(default=None, kw_only=True, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tracks", tuple(self.tracks))
+        if len({track.id for track in self.tracks}) < len(self.tracks):
+            raise MalformedError(f"{self.name}: two tracks have the same id")
+
+    def _first(self, kind: str) -> Track | None:
+        tracks = [track for track in self.tracks if track.kind == kind]
+        return next((track for track in tracks if track.enabled), tracks[0] if tracks else None)
+
+    @property
+    def video(self) -> Track | None:
+        """The first enabled video track, else the first, else None."""
+        return self._first("video")
+
+    @property
+    def audio(self) -> Track | None:
+        """The first enabled audio track, else the first, else None."""
+        return self._first("audio")
+
+    @property
+    def duration(self) -> Fraction:
+        """When the last track ends, in seconds."""
+        return max((track.start + track.duration for track in self.tracks), default=ZERO)
+
+    def track(self, id: int) -> Track:
+        for track in self.tracks:
+            if track.id == id:
+                return track
+        raise UnsupportedError(f"{self.name}: there is no track {id}; {self._listing()}")
+
+    def choose(self, kind: str, id: int | None = None) -> Track:
+        """The track with `id`, or the default one of `kind`; an error if that is not of `kind`."""
+        track = self._first(kind) if id is None else self.track(id)
+        if track is None or track.kind != kind:
+            which = "" if id is None else f" with id {id}"
+            raise UnsupportedError(f"{self.name}: there is no {kind} track{which}; {self._listing()}")
+        return track
+
+    def _listing(self) -> str:
+        return "it has " + (", ".join(f"track {track.id} ({track.kind})" for track in self.tracks) or "none")

@@ -1,0 +1,266 @@
+"""The sample table: where each packet lies, when it is shown and what it depends on."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from sampletables.description import Description
+from sampletables.errors import MalformedError
+from sampletables.limits import DEFAULT_LIMITS, Limits
+from sampletables.rows import Bools, Ints, Rows, starts_of
+
+_Item = TypeVar("_Item", bound=np.generic)
+NO_SAMPLES: Ints = np.zeros(0, np.int64)
+
+
+class SampleTable:
+    """Read-only columns with one value per stored sample, in decode order. Times are in track ticks.
+
+    `descriptions` indexes `entries` from 0. `pts` is `dts + composition_offsets`, before the edit list.
+    """
+
+    rows: Rows
+    entries: tuple[Description, ...]
+    start_dts: int
+    #: Samples where decoding may also start, though they are not sync samples (open GOPs).
+    open_entry_points: Ints
+    #: The container's other per-sample tables, as whole boxes.
+    extra_boxes: tuple[bytes, ...]
+    limits: Limits
+
+    def __init__(
+        self,
+        *,
+        offsets: ArrayLike,
+        sizes: ArrayLike,
+        durations: ArrayLike,
+        entries: Sequence[Description],
+        composition_offsets: ArrayLike = 0,
+        sync: ArrayLike = True,
+        descriptions: ArrayLike = 0,
+        start_dts: int = 0,
+    ) -> None:
+        """Any column but `offsets` may be one value for all samples. An inconsistent table is refused."""
+        count = np.size(offsets)
+        rows = Rows(
+            _column("offsets", offsets, count, 0, 2**62),
+            _column("sizes", sizes, count, 0, 2**32),
+            _column("durations", durations, count, 0, 2**32),
+            _column("composition_offsets", composition_offsets, count, -(2**31), 2**31),
+            _column("sync", sync, count, 0, 2).astype(bool),
+            _column("descriptions", descriptions, count, 0, len(entries)),
+        )
+        self.__dict__ = self.from_rows(rows, tuple(entries), start_dts).__dict__
+
+    @classmethod
+    def from_rows(
+        cls,
+        rows: Rows,
+        entries: tuple[Description, ...],
+        start_dts: int = 0,
+        open_entry_points: Ints = NO_SAMPLES,
+        extra_boxes: tuple[bytes, ...] = (),
+        limits: Limits = DEFAULT_LIMITS,
+    ) -> "SampleTable":
+        """For parsers and edits: takes the rows unchecked and uncopied."""
+        table = cls.__new__(cls)
+        table.rows, table.entries, table.start_dts = rows, entries, start_dts
+        table.open_entry_points, table.extra_boxes, table.limits = open_entry_points, extra_boxes, limits
+        return table
+
+    def with_rows(self, rows: Rows, start_dts: int | None = None) -> "SampleTable":
+        """The same samples, stored or timed differently. Unchecked."""
+        start = self.start_dts if start_dts is None else start_dts
+        return self.from_rows(
+            rows, self.entries, start, self.open_entry_points, self.extra_boxes, self.limits
+        )
+
+    def replace(self, **columns: Any) -> "SampleTable":
+        """A table of the same samples with some of the constructor's arguments changed."""
+        if np.size(columns.get("offsets", self.offsets)) != len(self):
+            raise MalformedError(f"sample table: offsets must have one value for each of {len(self)} samples")
+        names = (*Rows._fields[:-1], "entries", "start_dts")
+        table = SampleTable(**{name: getattr(self, name) for name in names if name not in columns}, **columns)
+        table.open_entry_points, table.extra_boxes = self.open_entry_points, self.extra_boxes
+        return table
+
+    def __len__(self) -> int:
+        return len(self.rows.sizes) if self.rows.counts is None else int(self.row_firsts[-1])
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, SampleTable):
+            return NotImplemented
+        heads = [(len(t), t.start_dts, [entry.raw for entry in t.entries]) for t in (self, other)]
+        if heads[0] != heads[1]:
+            return False
+        ours, theirs = self.rows.split(other.row_firsts), other.rows.split(self.row_firsts)
+        return all(np.array_equal(a, b) for a, b in zip(ours[:-1], theirs[:-1], strict=True))  # type: ignore[arg-type]
+
+    def __repr__(self) -> str:
+        return f"<SampleTable of {len(self)} samples, {self.end_dts - self.start_dts} ticks>"
+
+    @cached_property
+    def row_firsts(self) -> Ints:
+        """The first sample of each row, then the number of samples."""
+        return starts_of(self.rows.sample_counts())
+
+    @cached_property
+    def row_dts(self) -> Ints:
+        """The decode time of each row, then the table's end."""
+        return starts_of(self.rows.times_count(self.rows.durations), self.start_dts)
+
+    @property
+    def end_dts(self) -> int:
+        return int(self.row_dts[-1])
+
+    @property
+    def total_bytes(self) -> int:
+        return int(self.rows.times_count(self.rows.sizes).sum())
+
+    def _per_sample(self, column: NDArray[_Item]) -> NDArray[_Item]:
+        if self.rows.counts is not None:
+            if len(column) and (column == column[0]).all():
+                return np.broadcast_to(column[0], len(self))
+            self.limits.check("table_rows", len(self), "expanding a sample table")
+            column = column.repeat(self.rows.counts)
+        column.flags.writeable = False
+        return column
+
+    def _stepping(self, firsts: Ints, steps: Ints) -> Ints:
+        """A column that starts each row at `firsts` and grows by `steps` within it."""
+        if self.rows.counts is not None:
+            self.limits.check("table_rows", len(self), "expanding a sample table")
+            firsts = np.arange(len(self)) * self._per_sample(steps) + self._per_sample(
+                firsts - self.row_firsts[:-1] * steps
+            )
+        firsts.flags.writeable = False
+        return firsts
+
+    @cached_property
+    def offsets(self) -> Ints:
+        return self._stepping(self.rows.offsets, self.rows.sizes)
+
+    @cached_property
+    def sizes(self) -> Ints:
+        return self._per_sample(self.rows.sizes)
+
+    @cached_property
+    def durations(self) -> Ints:
+        return self._per_sample(self.rows.durations)
+
+    @cached_property
+    def composition_offsets(self) -> Ints:
+        return self._per_sample(self.rows.composition_offsets)
+
+    @cached_property
+    def sync(self) -> Bools:
+        return self._per_sample(self.rows.sync)
+
+    @cached_property
+    def descriptions(self) -> Ints:
+        return self._per_sample(self.rows.descriptions)
+
+    @cached_property
+    def dts(self) -> Ints:
+        return self._stepping(self.row_dts[:-1], self.rows.durations)
+
+    @cached_property
+    def pts(self) -> Ints:
+        return self._stepping(self.row_dts[:-1] + self.rows.composition_offsets, self.rows.durations)
+
+    @cached_property
+    def entry_points(self) -> Ints:
+        """The samples at which the table says that decoding may start."""
+        sync = np.flatnonzero(self.sync)
+        return np.union1d(sync, self.open_entry_points) if len(self.open_entry_points) else sync
+
+    def _locate(self, sample: int) -> tuple[int, int]:
+        if not 0 <= sample < len(self):
+            raise IndexError(f"sample {sample} is outside a table of {len(self)}")
+        row = sample if self.rows.counts is None else int(self.row_firsts.searchsorted(sample, "right")) - 1
+        return row, 0 if self.rows.counts is None else sample - int(self.row_firsts[row])
+
+    def byte_range(self, sample: int) -> tuple[int, int]:
+        """Where a sample starts and stops in the source."""
+        row, within = self._locate(sample)
+        size = int(self.rows.sizes[row])
+        start = int(self.rows.offsets[row]) + within * size
+        return start, start + size
+
+    def dts_of(self, sample: int) -> int:
+        """A sample's decode time; `len(table)` gives the table's end."""
+        if sample == len(self):
+            return self.end_dts
+        row, within = self._locate(sample)
+        return int(self.row_dts[row]) + within * int(self.rows.durations[row])
+
+    def samples_at(self, ticks: Ints) -> Ints:
+        """The last sample whose decode time is at or before each of `ticks`, or else the first."""
+        rows = np.maximum(self.row_dts[:-1].searchsorted(ticks, "right") - 1, 0)
+        if self.rows.counts is None:
+            return rows
+        within = (ticks - self.row_dts[rows]) // np.maximum(self.rows.durations[rows], 1)
+        samples: Ints = self.row_firsts[rows] + within.clip(0, self.rows.counts[rows] - 1)
+        return samples
+
+    def sample_at(self, ticks: int) -> int:
+        """The sample being decoded at `ticks`."""
+        if not self.start_dts <= ticks < self.end_dts:
+            raise IndexError(f"tick {ticks} is outside the table's {self.start_dts} to {self.end_dts}")
+        return int(self.samples_at(np.array([ticks]))[0])
+
+    def needed_for(self, sample: int) -> range:
+        """The samples to decode for the picture in `sample`. A leading picture needs the GOP before."""
+        self._locate(sample)
+        points = self.entry_points
+        index = int(points.searchsorted(sample, "right")) - 1
+        if index > 0 and self.pts[sample] < self.pts[points[index]]:
+            index -= 1
+        return range(int(points[index]) if index >= 0 else 0, sample + 1)
+
+    def cut_rows(self, start: int, stop: int) -> Rows:
+        """The rows of samples `start` to `stop`."""
+        if self.rows.counts is None:
+            return self.rows.take(slice(start, stop))
+        if start >= stop:
+            return self.rows.take(slice(0))
+        (first, skipped), (last, kept) = self._locate(start), self._locate(stop - 1)
+        rows = self.rows.take(slice(first, last + 1))
+        offsets, counts = rows.offsets.copy(), rows.sample_counts().copy()
+        counts[-1] = kept + 1
+        counts[0] -= skipped
+        offsets[0] += skipped * rows.sizes[0]
+        return rows._replace(offsets=offsets, counts=counts)
+
+    def count_within(self, source_bytes: int) -> int:
+        """How many samples come before the first that ends past `source_bytes`."""
+        rows = self.rows
+        past = rows.offsets + rows.times_count(rows.sizes) > source_bytes
+        if not len(past) or not past[row := int(past.argmax())]:
+            return len(self)
+        if rows.counts is None:
+            return row
+        fitting = (source_bytes - int(rows.offsets[row])) // max(int(rows.sizes[row]), 1)
+        return int(self.row_firsts[row]) + max(fitting, 0)
+
+
+def _column(name: str, values: ArrayLike, count: int, low: int, high: int) -> Ints:
+    array = np.asarray(values)
+    if array.shape not in ((), (count,)):
+        raise MalformedError(f"sample table: {name} has shape {array.shape}, but there are {count} samples")
+    array = np.broadcast_to(array, count)
+    if (
+        count
+        and array.dtype.kind not in "biu"
+        and (array.dtype.kind != "f" or (array != np.floor(array)).any())
+    ):
+        raise MalformedError(f"sample table: {name} must be whole numbers")
+    if count and not low <= array.min().item() <= array.max().item() < high:
+        sample = int(np.argmin(array) if array.min().item() < low else np.argmax(array))
+        raise MalformedError(
+            f"sample table: {name}[{sample}] is {array[sample]}, outside {low} to {high - 1}"
+        )
+    return array.astype(np.int64)

@@ -1,0 +1,94 @@
+"""Exact time: seconds as fractions, and edit lists laid on the movie's timeline."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+Seconds = int | float | str | Fraction
+ZERO = Fraction(0)
+
+
+def as_seconds(value: Seconds) -> Fraction:
+    """Read a number as it was typed, so that 1.32 means 1.32."""
+    return value if isinstance(value, Fraction) else Fraction(str(value))
+
+
+def round_half_up(value: Fraction) -> int:
+    return scale(value.numerator, 1, value.denominator)
+
+
+def scale(value: int, numerator: int, denominator: int) -> int:
+    """`value * numerator / denominator`, rounded half up."""
+    return (2 * value * numerator + denominator) // (2 * denominator)
+
+
+def to_units(seconds: Fraction, per_second: int) -> int:
+    """Seconds as ticks or audio samples, rounded half up."""
+    return scale(seconds.numerator, per_second, seconds.denominator)
+
+
+def resampled_count(count: int, from_rate: int, to_rate: int) -> int:
+    """The length of `count` audio samples at another rate."""
+    return scale(count, to_rate, from_rate)
+
+
+class Edit(NamedTuple):
+    """Show the track for `duration` seconds from `start_ticks` on; a start of None is a gap.
+
+    `rate` is kept for rewriting. As in FFmpeg, it does not change what is presented.
+    """
+
+    start_ticks: int | None
+    duration: Fraction
+    rate: Fraction = Fraction(1)
+
+
+class Segment(NamedTuple):
+    """The part of an edit that the table covers: `duration` seconds from `start_ticks`, shown from `at`."""
+
+    at: Fraction
+    start_ticks: int
+    duration: Fraction
+
+    @property
+    def end(self) -> Fraction:
+        return self.at + self.duration
+
+
+def place_edits(edits: Sequence[Edit], timescale: int, first_ticks: int, end_ticks: int) -> list[Segment]:
+    """Clip the edits to a table that spans `first_ticks` to `end_ticks`. No edits show it all, where it is."""
+    if not edits:
+        whole = Segment(
+            Fraction(first_ticks, timescale), first_ticks, Fraction(end_ticks - first_ticks, timescale)
+        )
+        return [whole] if end_ticks > first_ticks else []
+    segments = []
+    at = ZERO
+    for start_ticks, duration, _ in edits:
+        if start_ticks is not None:
+            missing = Fraction(max(first_ticks - start_ticks, 0), timescale)
+            length = min(duration, Fraction(end_ticks - start_ticks, timescale)) - missing
+            if length > 0:
+                segments.append(Segment(at + missing, max(start_ticks, first_ticks), length))
+        at += duration
+    return segments
+
+
+def edits_for(segments: Sequence[Segment], timescale: int) -> tuple[Edit, ...]:
+    """The shortest edit list that shows `segments`, which must be in order and start at 0 or later."""
+    edits: list[Edit] = []
+    end, end_ticks = ZERO, None
+    for at, start_ticks, duration in segments:
+        if at > end:
+            edits.append(Edit(None, at - end))
+        if at <= end and end_ticks == start_ticks:
+            edits[-1] = edits[-1]._replace(duration=edits[-1].duration + duration)
+        else:
+            edits.append(Edit(start_ticks, duration))
+        end, end_ticks = at + duration, start_ticks + duration * timescale
+    return tuple(edits)
+
+
+def ticks_ceiling(seconds: Fraction, timescale: int) -> int:
+    return math.ceil(seconds * timescale)

@@ -1,0 +1,222 @@
+"""A track: a sample table, the bytes that it points at, and what its edit list presents of them."""
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+from sampletables.bitstream import pictures, syntax_for
+from sampletables.description import Color, Description, Orientation
+from sampletables.errors import MalformedError, UnsupportedError
+from sampletables.frames import Frames
+from sampletables.limits import DEFAULT_LIMITS, Limits
+from sampletables.packet_layout import PacketLayout, lay_out_packets
+from sampletables.source import Source
+from sampletables.table import SampleTable
+from sampletables.timeline import ZERO, Edit, Segment, place_edits, scale, to_units
+
+_UPRIGHT = Orientation()
+
+
+class Span(NamedTuple):
+    """Presented audio samples `first` to `first + count` are the stored ones from `stored` on."""
+
+    first: int
+    count: int
+    stored: int
+
+
+class _OtherKind(UnsupportedError, AttributeError):
+    """Asking a track for what its kind lacks. It is an AttributeError so that `hasattr` works."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Track:
+    """`kind` is "video", "audio", "subtitle" or "data". Counts and times are of what is presented."""
+
+    id: int
+    kind: str
+    timescale: int
+    table: SampleTable
+    source: Source
+    edits: Sequence[Edit] = ()
+    #: What `iTunSMPB` or `fact` says is presented. It counts only where there is no edit list.
+    implied_edit: Edit | None = None
+    enabled: bool = True
+    orientation: Orientation = _UPRIGHT
+    limits: Limits = DEFAULT_LIMITS
+    #: What the container's writer needs to store the track again.
+    container: Any = field(default=None)
+
+    def __post_init__(self) -> None:
+        if not 0 < self.timescale < 2**32:
+            raise MalformedError(f"{self.place}: the timescale is {self.timescale}")
+
+    def __repr__(self) -> str:
+        return f"<Track {self.id}: {self.kind}, {self.codec}, {len(self.table)} samples>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @property
+    def place(self) -> str:
+        """How an error about this track begins."""
+        return f"{self.source.name}: track {self.id}"
+
+    @cached_property
+    def description(self) -> Description:
+        """The first sample's description."""
+        used = self.table.rows.descriptions
+        entries = self.table.entries or (Description(codec="none"),)
+        return entries[used[0] if len(used) else 0]
+
+    @property
+    def codec(self) -> str:
+        """FFmpeg's name for the codec, or the container's code for one that we do not know."""
+        return self.description.codec
+
+    @property
+    def encrypted(self) -> bool:
+        return any(entry.encrypted for entry in self.table.entries)
+
+    @cached_property
+    def num_available(self) -> int:
+        """The stored samples before the first that is missing from a truncated file."""
+        return self.table.count_within(self.source.size)
+
+    @property
+    def effective_edits(self) -> Sequence[Edit]:
+        return self.edits or ((self.implied_edit,) if self.implied_edit else ())
+
+    @cached_property
+    def segments(self) -> list[Segment]:
+        """The stretches of the table that are presented, and when."""
+        if self.kind != "video":
+            end_ticks = self.table.dts_of(self.num_available)
+            return place_edits(self.effective_edits, self.timescale, self.table.start_dts, end_ticks)
+        frames = self.frames
+        starts = [frames.time_of(shot.first) for shot in frames.shots]
+        return [
+            Segment(at, int(self.table.pts[frames.samples[shot.first]]), frames.end_of(shot) - at)
+            for at, shot in zip(starts, frames.shots, strict=True)
+        ]
+
+    @cached_property
+    def start(self) -> Fraction:
+        """The first presented instant, in seconds."""
+        if self.kind == "video":
+            return self.frames.start
+        return self.segments[0].at if self.segments else ZERO
+
+    @cached_property
+    def duration(self) -> Fraction:
+        """The presented length in seconds, without a leading gap."""
+        if self.kind == "video":
+            return self.frames.end - self.start
+        return self.segments[-1].end - self.start if self.segments else ZERO
+
+    def _require(self, kind: str, asked: str) -> None:
+        if self.kind != kind:
+            raise _OtherKind(f"{self.place} is {self.kind}, and only {kind} has {asked}")
+
+    @cached_property
+    def frames(self) -> Frames:
+        self._require("video", "frames")
+        decodable = pictures.decodable_samples(self.table, self.source, self.num_available)
+        break_ties = partial(pictures.break_ties, self.table, self.source)
+        return Frames(self.table, self.timescale, self.edits, decodable, break_ties, self.limits, self.place)
+
+    @property
+    def num_frames(self) -> int:
+        return len(self.frames)
+
+    @property
+    def frame_rate(self) -> Fraction:
+        """The average over the presented frames."""
+        return self.num_frames / self.duration if self.duration else ZERO
+
+    @property
+    def width(self) -> int:
+        """As displayed: after rotation, but with no regard to the pixel aspect."""
+        self._require("video", "a size")
+        return self.description.height if self.orientation.transpose else self.description.width
+
+    @property
+    def height(self) -> int:
+        self._require("video", "a size")
+        return self.description.width if self.orientation.transpose else self.description.height
+
+    @property
+    def pixel_aspect(self) -> Fraction:
+        """A stored pixel's width over its height. Reported, not applied."""
+        self._require("video", "a pixel aspect")
+        return self.description.pixel_aspect or syntax_for(self.description).pixel_aspect or Fraction(1)
+
+    @property
+    def color(self) -> Color:
+        """The stream's colour tags, or else the container's."""
+        self._require("video", "colour")
+        stream, container = syntax_for(self.description).color or Color(), self.description.color or Color()
+        tags: list[Any] = [
+            a if a != unset else b for a, b, unset in zip(stream, container, Color(), strict=True)
+        ]
+        return Color(*tags)
+
+    @property
+    def hdr_transfer(self) -> str | None:
+        """ "pq", "hlg" or None. Frames are not tone-mapped."""
+        return {16: "pq", 18: "hlg"}.get(self.color.transfer)
+
+    @cached_property
+    def sound(self) -> Description:
+        """The description of what the decoder puts out."""
+        self._require("audio", "a sample rate, channels and audio samples")
+        description = self.description
+        if description.needs_probe and self.num_available and not description.encrypted:
+            probe = importlib.import_module("sampletables.pipeline.decode.aac_probe")
+            description = probe.probe_aac(self)
+        return description
+
+    @property
+    def sample_rate(self) -> int:
+        return self.sound.sample_rate
+
+    @property
+    def num_channels(self) -> int:
+        return self.sound.num_channels
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        """The presented audio that is stored; between spans there is silence."""
+        rate, table = self.sample_rate, self.table
+        if not self.edits and self.implied_edit is None:
+            count = scale(table.dts_of(self.num_available) - table.start_dts, rate, self.timescale)
+            return [Span(0, count, 0)] if count else []
+        spans = []
+        for segment in self.segments:
+            # Rounding the ends, not the lengths, keeps many edits from drifting.
+            first, stop = to_units(segment.at - self.start, rate), to_units(segment.end - self.start, rate)
+            spans.append(
+                Span(first, stop - first, scale(segment.start_ticks - table.start_dts, rate, self.timescale))
+            )
+        return spans
+
+    @property
+    def num_samples(self) -> int:
+        """Presented audio samples per channel."""
+        spans = self.spans
+        return spans[-1].first + spans[-1].count if spans else 0
+
+    @cached_property
+    def packet_layout(self) -> PacketLayout:
+        """Where each packet's sound lies among the stored audio samples."""
+        return lay_out_packets(
+            self.table, self.source, self.num_available, self.timescale, self.sound, self.place
+        )
+
+    @cached_property
+    def memo(self) -> dict[str, Any]:
+        """What decoders have learnt from the packets, kept for the next decoder of this track."""
+        return {}
