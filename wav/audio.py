@@ -1,0 +1,111 @@
+"""Turn a `data` chunk into a track: a table of its frames or blocks, and the count that it presents."""
+
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from sampletables.description import Description
+from sampletables.errors import Problem
+from sampletables.limits import Limits
+from sampletables.rows import Rows
+from sampletables.table import SampleTable
+from sampletables.timeline import Edit
+from sampletables.track import Track
+from sampletables.wav.chunks import Chunk, ChunkFile
+from sampletables.wav.fmt import BLOCK_CODECS, LOW_24_IN_32, MPEG_CODECS, PCM, Fmt, samples_in_block
+from sampletables.wav.mpeg import find_frames
+
+# An MP3 encoder's delay and padding come to a few frames. A `fact` further off than this is wrong.
+_MPEG_SLACK_FRAMES = 4
+_PROBE_BYTES = 1 << 14
+_PROBES = 8
+
+
+def read_track(
+    file: ChunkFile, data: Chunk, fmt: Fmt, entry: Description, fact: int | None, limits: Limits
+) -> tuple[Track, list[Problem]]:
+    problems = []
+    count, fact_is_right = None, True
+    if entry.is_pcm:
+        frames = data.size // entry.block_bytes
+        rows = _runs(data.body, (entry.block_bytes, 1, frames))
+        # Integer PCM needs no `fact`, and editors leave stale ones in it that no reader looks at.
+        fact_is_right = fact in (None, frames) or fmt.tag == PCM
+        if entry.codec == "pcm_s32le" and fmt.stored_bits == 24 and _is_low_aligned(file, data):
+            entry = replace(entry, codec=LOW_24_IN_32)
+    elif fmt.tag in BLOCK_CODECS:
+        rows, count, fact_is_right = _block_rows(data, fmt, entry, fact)
+    elif fmt.tag in MPEG_CODECS and (found := find_frames(file, data.body, data.end, limits)):
+        codec, rate, channels, length, _ = found.first
+        entry = replace(entry, codec=codec, sample_rate=rate, num_channels=channels, block_samples=length)
+        zeros = np.zeros(len(found.sizes), np.int64)
+        rows = Rows(found.offsets, found.sizes, zeros + length, zeros, zeros == 0, zeros)
+        count, off_by = fact or None, abs((fact or 0) - len(zeros) * length)
+        fact_is_right = fact is None or data.end > file.size or off_by <= _MPEG_SLACK_FRAMES * length
+        if found.stray_bytes:
+            message = f"{found.stray_bytes} bytes among the {codec} frames are not frames like the first"
+            problems.append(Problem("stray-bytes", "data", message))
+    else:
+        rows, count = _opaque_rows(data, fmt, fact)
+    table = SampleTable.from_rows(rows, (entry,), limits=limits)
+    if not fact_is_right:
+        message = f"it counts {fact} audio samples, but the data chunk holds {table.end_dts}"
+        problems.append(Problem("wrong-fact", "fact", message, True))
+    track = Track(
+        id=1,
+        kind="audio",
+        timescale=entry.sample_rate,
+        table=table,
+        source=file.reader.source,
+        implied_edit=None if count is None else Edit(0, Fraction(count, entry.sample_rate)),
+        limits=limits,
+    )
+    return track, problems
+
+
+def _runs(offset: int, *runs: tuple[int, int, int]) -> Rows:
+    """Rows for runs of (size, duration, count) that lie end to end from `offset`."""
+    values = []
+    for size, duration, count in runs:
+        if count:
+            values.append((offset, size, duration, 0, count))
+            offset += size * count
+    columns = np.array(values, np.int64).reshape(-1, 5).T
+    zeros = columns[3]
+    return Rows(columns[0], columns[1], columns[2], zeros, np.ones(len(values), bool), zeros, columns[4])
+
+
+def _block_rows(data: Chunk, fmt: Fmt, entry: Description, fact: int | None) -> tuple[Rows, int | None, bool]:
+    """The rows, the count if `fact` decides it, and whether `fact` can be right."""
+    length = entry.block_samples
+    blocks, short_bytes = divmod(data.size, entry.block_bytes)
+    short = samples_in_block(fmt, short_bytes)
+    rows = _runs(data.body, (entry.block_bytes, length, blocks), (short_bytes, short, 1 if short else 0))
+    total = blocks * length + short
+    if fact is None:
+        return rows, None, True
+    if fact < total - length:
+        fact += (total - fact) // 2**32 * 2**32  # It may have wrapped.
+    if total - (short or length) < fact < total:
+        return rows, fact or None, True
+    # A writer may count a short last block as a whole one, or not at all.
+    return rows, None, blocks * length <= fact <= (blocks + bool(short_bytes)) * length
+
+
+def _opaque_rows(data: Chunk, fmt: Fmt, fact: int | None) -> tuple[Rows, int]:
+    """A codec whose blocks we cannot measure: `fact`, or else the bit rate, is spread evenly over them."""
+    size = fmt.block_align or 1
+    blocks, short_bytes = divmod(data.size, size)
+    estimate = data.size * fmt.sample_rate // fmt.bytes_per_second if fmt.bytes_per_second else 0
+    count = min(fact or estimate, 2**60) if data.size else 0
+    length = -(-count // max(blocks + bool(short_bytes), 1))
+    return _runs(data.body, (size, length, blocks), (short_bytes, length, 1 if short_bytes else 0)), count
+
+
+def _is_low_aligned(file: ChunkFile, data: Chunk) -> bool:
+    """Whether 24 bits in four bytes fill the low three. The header is the same either way."""
+    size = min(data.size, file.size - data.body) // 4 * 4
+    step = max(size // _PROBES // 4 * 4, _PROBE_BYTES)
+    probed = b"".join(file.read(data.body + at, min(_PROBE_BYTES, size - at)) for at in range(0, size, step))
+    return any(probed[::4]) and not probed[3::4].strip(b"\0\xff")

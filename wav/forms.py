@@ -1,0 +1,69 @@
+"""The five spellings of a WAV file: their signatures, byte order and chunk headers."""
+
+import struct
+from typing import Literal, NamedTuple
+
+ALL_ONES_32 = 2**32 - 1
+#: Most Wave64 ids are a four-character code followed by these bytes.
+WAVE64_SUFFIX = bytes.fromhex("f3acd3118cd100c04f8edb8a")
+WAVE64_RIFF = b"riff" + bytes.fromhex("2e91cf11a5d628db04c10000")
+#: The sizes of the file and of `data`, the count of audio samples, and the length of a table of other sizes.
+DS64 = struct.Struct("<QQQI")
+DS64_ENTRY = struct.Struct("<4sQ")
+
+
+class Form(NamedTuple):
+    name: str
+    byteorder: Literal["little", "big"] = "little"
+    id_bytes: int = 4
+    size_bytes: int = 4
+    #: A chunk starts at a multiple of this.
+    alignment: int = 2
+    #: Wave64 sizes count the chunk's own header.
+    counted_header_bytes: int = 0
+    has_ds64: bool = False
+
+    @property
+    def order(self) -> str:
+        """The byte order as `struct` spells it."""
+        return "<" if self.byteorder == "little" else ">"
+
+    @property
+    def header_bytes(self) -> int:
+        return self.id_bytes + self.size_bytes
+
+    @property
+    def first_chunk(self) -> int:
+        return self.header_bytes + self.id_bytes
+
+    def padding(self, body_bytes: int) -> bytes:
+        return bytes(-body_bytes % self.alignment)
+
+    def header(self, id: str, body_bytes: int, guid: bytes = b"") -> bytes:
+        """A chunk's header. A size that does not fit is all ones."""
+        code = guid or (id.encode("latin-1") + WAVE64_SUFFIX)[: self.id_bytes]
+        return code + self.number(body_bytes + self.counted_header_bytes)
+
+    def number(self, value: int) -> bytes:
+        """A size or count, as wide as this form's sizes."""
+        return min(value, (1 << 8 * self.size_bytes) - 1).to_bytes(self.size_bytes, self.byteorder)
+
+    def chunk(self, id: str, body: bytes) -> bytes:
+        return self.header(id, len(body)) + body + self.padding(len(body))
+
+
+RIFF = Form("RIFF")
+RIFX = Form("RIFX", "big")
+RF64 = Form("RF64", has_ds64=True)
+BW64 = Form("BW64", has_ds64=True)
+WAVE64 = Form("Wave64", id_bytes=16, size_bytes=8, alignment=8, counted_header_bytes=24)
+
+_BY_SIGNATURE = {form.name.encode(): form for form in (RIFF, RIFX, RF64, BW64)}
+
+
+def form_of(head: bytes) -> Form | None:
+    """The form of the file that starts with `head`, also if that ends inside the signature."""
+    if head[:4] in _BY_SIGNATURE:
+        return _BY_SIGNATURE[head[:4]] if b"WAVE".startswith(head[8:12]) else None
+    is_wave64 = head[:4] == b"riff" and WAVE64_RIFF.startswith(head[:16]) and b"wave".startswith(head[24:28])
+    return WAVE64 if is_wave64 else None
