@@ -1,1 +1,41 @@
 """Count, rewrite and stream MP4 and WAV files from their sample tables."""
+
+from sampletables import mp4, wav
+from sampletables.description import Color, Description, Orientation
+from sampletables.errors import (
+    DecodeError,
+    DeviceError,
+    LimitError,
+    MalformedError,
+    MediaError,
+    Problem,
+    UnsupportedError,
+)
+from sampletables.limits import Limits
+from sampletables.media import Media, Metadata
+from sampletables.opening import open
+from sampletables.table import SampleTable
+from sampletables.timeline import Edit
+from sampletables.track import Track
+
+__all__ = [
+    "Color",
+    "DecodeError",
+    "Description",
+    "DeviceError",
+    "Edit",
+    "LimitError",
+    "Limits",
+    "MalformedError",
+    "Media",
+    "MediaError",
+    "Metadata",
+    "Orientation",
+    "Problem",
+    "SampleTable",
+    "Track",
+    "UnsupportedError",
+    "mp4",
+    "open",
+    "wav",
+]

@@ -21,6 +21,12 @@ class Codec:
     #: Audio whose state never settles: every read restarts the decoder at multiples of this many
     #: packets, so that windows and full reads agree.
     restart_packets: int = 0
+    #: Audio whose decoder may hold some samples back until the next packet.
+    delays: bool = False
+    #: Audio whose first packet only primes the decoder.
+    first_is_silent: bool = False
+    #: Audio whose packets decode alike, and faster, when several are handed over as one.
+    joins: bool = False
 
 
 _XDCAM = ",".join(f"xdv{c}" for c in "123456789abcdef") + ",xd54,xd55,xd59,xd5a,xd5b,xd5c,xd5d,xd5e,xd5f"
@@ -28,7 +34,7 @@ _HDV = ",".join(f"hdv{c}" for c in "123456789a")
 # AC-3 fills empty bands with noise; this seeds it from the packet instead of from the history.
 _AC3_OPTIONS = (("cons_noisegen", "1"),)
 
-_ROWS = (
+_VIDEO = (
     Codec("h264", "avc1,avc2,avc3,avc4,dva1,dvav", (0x21,), b"avcC"),
     Codec("hevc", "hvc1,hev1,dvh1,dvhe", (0x23,), b"hvcC"),
     Codec("av1", "av01", (), b"av1C", decoder="libdav1d", options=(("max_frame_delay", "1"),)),
@@ -45,13 +51,15 @@ _ROWS = (
     Codec("mjpeg", "jpeg,mjpa,AVDJ,dmb1", (0x6C,)),
     Codec("png", "png ", (0x6D,)),
     Codec("prores", "apco,apcs,apcn,apch,ap4h,ap4x"),
-    Codec("aac", "mp4a", (0x40, 0x66, 0x67, 0x68), preroll_packets=1),
+)
+_AUDIO = (
+    Codec("aac", "mp4a", (0x40, 0x66, 0x67, 0x68), preroll_packets=1, joins=True),
     Codec("mp4als", decoder="als"),
     # The bit reservoir reaches back 511 bytes, which is over twenty of the smallest frames.
     Codec("mp3", ".mp3,mp3 ,ms\0U", (0x69, 0x6B), decoder="mp3float", preroll_packets=30),
     Codec("mp2", ".mp2,ms\0P", decoder="mp2float", preroll_packets=2),
-    Codec("opus", "Opus", (0xAD,), b"dOps", preroll_packets=1, preroll_seconds=0.64),
-    Codec("vorbis", "", (0xDD,), preroll_packets=2),
+    Codec("opus", "Opus", (0xAD,), b"dOps", preroll_packets=1, preroll_seconds=0.64, delays=True),
+    Codec("vorbis", "", (0xDD,), preroll_packets=2, first_is_silent=True),
     Codec("flac", "fLaC", (), b"dfLa"),
     Codec("alac", "alac", (), b"alac"),
     Codec("ac3", "ac-3,sac3", (0xA5,), b"dac3", options=_AC3_OPTIONS, preroll_packets=1),
@@ -69,7 +77,9 @@ _ROWS = (
     *(Codec(f"pcm_{kind}{bits}{order}") for kind in "su" for bits in (16, 24, 32) for order in ("le", "be")),
     *(Codec(f"pcm_{form}{order}") for form in ("s64", "f32", "f64") for order in ("le", "be")),
 )
+_ROWS = _VIDEO + _AUDIO
 
+VIDEO_CODECS = frozenset(codec.name for codec in _VIDEO)
 CODECS = {codec.name: codec for codec in _ROWS}
 BY_FOURCC = {fourcc: codec for codec in _ROWS for fourcc in codec.fourccs.split(",") if fourcc}
 BY_OBJECT_TYPE = {number: codec for codec in _ROWS for number in codec.object_types}

@@ -15,6 +15,9 @@ from sampletables.rows import Ints, ranges_of
 from sampletables.table import SampleTable
 from sampletables.timeline import ZERO, Edit, Seconds, as_seconds, to_units
 
+# No float holds 1/30, yet a frame's own `pts_seconds` must find that frame.
+_FLOAT_SLACK = Fraction(1, 10**10)
+
 
 class Shot(NamedTuple):
     """The frames of one edit: `count` from index `first`. A frame plays at `at + (pts - start_ticks)`."""
@@ -133,9 +136,12 @@ class Frames:
     def end(self) -> Fraction:
         return self.end_of(self.shots[-1]) if self.shots else ZERO
 
-    def _count_before(self, seconds: Fraction, inclusive: bool) -> int:
+    def _count_before(self, given: Seconds, inclusive: bool) -> int:
         if not self.shots:
             return 0
+        seconds = as_seconds(given)
+        if isinstance(given, float):
+            seconds += _FLOAT_SLACK if inclusive else -_FLOAT_SLACK
         shot = self.shots[max(bisect_right(self.shots, seconds, key=lambda shot: shot.at) - 1, 0)]
         exact = (seconds - shot.at) * self._timescale + shot.start_ticks
         bound = min(max(math.floor(exact) + 1 if inclusive else math.ceil(exact), -(2**63)), 2**63 - 1)
@@ -143,10 +149,8 @@ class Frames:
 
     def index_at(self, seconds: Seconds) -> int:
         """The frame on screen at `seconds`: the last to have started, or else the first."""
-        return max(self._count_before(as_seconds(seconds), inclusive=True) - 1, 0)
+        return max(self._count_before(seconds, inclusive=True) - 1, 0)
 
     def starting_in(self, start: Seconds, stop: Seconds) -> range:
         """The frames that start in the half-open range."""
-        return range(
-            self._count_before(as_seconds(start), False), self._count_before(as_seconds(stop), False)
-        )
+        return range(self._count_before(start, False), self._count_before(stop, False))

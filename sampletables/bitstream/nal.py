@@ -72,6 +72,7 @@ def unwrap_order(low_bits: int, width: int, previous: int) -> int:
 class NalSyntax(Syntax):
     """Subclasses give the unit types and parse the parameter sets and slice headers."""
 
+    CONFIGURES_IN_BAND = True
     SEQUENCE_SET: int
     PARAMETER_SETS: tuple[int, ...]
     SLICES: range

@@ -11,6 +11,9 @@ from sampletables.description import Color, Description
 class Syntax:
     """The base knows nothing about its codec, and so believes the table."""
 
+    #: Whether `configuration_in` can ever find anything.
+    CONFIGURES_IN_BAND = False
+
     def __init__(self, description: Description) -> None:
         self.description = description
 
@@ -138,6 +141,7 @@ class Mpeg4(_Mpeg):
 
 
 class Mpeg2(_Mpeg):
+    CONFIGURES_IN_BAND = True
     _PICTURE = re.compile(rb"\0\0\x01\0.(.)", re.DOTALL)
     _GOP = re.compile(rb"\0\0\x01\xb8...(.)", re.DOTALL)
     _SEQUENCE = re.compile(rb"(\0\0\x01\xb3.*?)\0\0\x01[\0\xb8]", re.DOTALL)

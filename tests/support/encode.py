@@ -64,7 +64,9 @@ class AudioSpec:
     def add_to(self, container):
         # Noise substitution would make AAC windows differ from a full decode.
         default = {"aac": {"aac_pns": "0"}}.get(self.codec, {})
-        stream = container.add_stream(self.codec, self.rate, dict(self.options or default), layout=self.layout)
+        stream = container.add_stream(
+            self.codec, self.rate, dict(self.options or default), layout=self.layout
+        )
         for name, value in self.attributes.items():
             setattr(stream.codec_context, name, value)
         return stream

@@ -1,0 +1,160 @@
+"""Sample entries: from the children of `stsd` to descriptions."""
+
+import math
+import struct
+from contextlib import suppress
+from fractions import Fraction
+from typing import Any
+
+from sampletables.bitstream.audio_config import CONFIG_READERS
+from sampletables.codecs import BY_FOURCC, BY_OBJECT_TYPE, CODECS, VIDEO_CODECS
+from sampletables.description import Color, Description
+from sampletables.errors import MalformedError
+from sampletables.mp4.boxes import Children, Kept, body_of, code, kept_in, walk
+from sampletables.mp4.esds import read_esds
+from sampletables.mp4.pcm_entries import PCM_FOURCCS, pcm_codec
+
+VIDEO_FIELDS_BYTES, SOUND_FIELDS_BYTES = 78, 28
+_QUICKTIME_EXTRA_BYTES = {1: 16, 2: 36}
+MAX_SAMPLE_RATE, MAX_CHANNELS = 2**31 - 1, 2**16 - 1
+#: FFmpeg's names for what we list but never decode.
+SUBTITLE_CODECS = {
+    "tx3g": "mov_text",
+    "text": "mov_text",
+    "c608": "eia_608",
+    "wvtt": "webvtt",
+    "stpp": "ttml",
+    "mp4s": "dvd_subtitle",
+}
+
+
+def kind_of_entry(fourcc: str) -> str:
+    """The kind of track that an entry belongs in, judged without its handler."""
+    codec = BY_FOURCC.get(fourcc)
+    if fourcc == "encv" or (codec and codec.name in VIDEO_CODECS):
+        return "video"
+    return "audio" if codec or fourcc == "enca" or fourcc in PCM_FOURCCS else "data"
+
+
+def children_offset(kind: bytes, body: bytes) -> int | None:
+    """Where the boxes inside an entry's body begin, if we know its kind."""
+    track_kind = kind_of_entry(code(kind))
+    if track_kind == "audio":
+        return SOUND_FIELDS_BYTES + _QUICKTIME_EXTRA_BYTES.get(int.from_bytes(body[8:10]), 0)
+    return VIDEO_FIELDS_BYTES if track_kind == "video" else None
+
+
+def parse_stsd(stbl: Children, kind: str | None) -> tuple[Description, ...]:
+    start, end = stbl.span(b"stsd")
+    version, count = stbl.fields(b"stsd", ">B3xI")
+    places = walk(stbl.data, start + 8, end)[:count]
+    if len(places) < count:
+        raise MalformedError(f"{stbl.place}/stsd lists {count} entries, but holds {len(places)}")
+    return tuple([parse_entry(stbl.data[a:b], kind, f"{stbl.place}/stsd", version) for _, a, _, b in places])
+
+
+def parse_entry(raw: bytes, kind: str | None, place: str, stsd_version: int = 0) -> Description:
+    fourcc, body = code(raw[4:8]), raw[8:]
+    kind = kind or kind_of_entry(fourcc)
+    if kind not in ("video", "audio"):
+        known = fourcc != "mp4s" or kind == "subtitle"
+        codec = SUBTITLE_CODECS.get(fourcc, fourcc) if known else fourcc
+        return Description(codec=codec, fourcc=fourcc, raw=raw, encrypted=fourcc.startswith("enc"))
+    try:
+        fields = _video_fields(fourcc, body) if kind == "video" else _sound_fields(fourcc, body, stsd_version)
+    except struct.error:
+        raise MalformedError(f"{place}/{fourcc} is too short at {len(raw)} bytes") from None
+    return Description(raw=raw, fourcc=fourcc, **fields)
+
+
+def _identify(fourcc: str, children: tuple[Kept, ...]) -> dict[str, Any]:
+    """The codec and its configuration."""
+    protection = body_of(children, b"sinf")
+    encrypted = bool(protection) or fourcc in ("encv", "enca", "drms", "drmi", "aavd")
+    if encrypted:
+        fourcc = code(body_of(kept_in(protection), b"frma")[:4]) or fourcc
+    codec, extradata = BY_FOURCC.get(fourcc), b""
+    name = fourcc
+    if esds := body_of(children, b"esds"):
+        object_type, extradata = read_esds(esds)
+        if object_type:
+            codec, name = BY_OBJECT_TYPE.get(object_type), f"{fourcc}.{object_type:02x}"
+    if codec is not None:
+        name, extradata = codec.name, body_of(children, codec.config_box) or extradata
+    return {"codec": name, "extradata": extradata or body_of(children, b"glbl"), "encrypted": encrypted}
+
+
+def _video_fields(fourcc: str, body: bytes) -> dict[str, Any]:
+    width, height, depth, palette = struct.unpack_from(">24xHH46xHh", body)
+    start = VIDEO_FIELDS_BYTES
+    if depth <= 8 and palette == 0:
+        start += 16 + 8 * int.from_bytes(body[start + 6 : start + 8])
+    children = kept_in(body[start:])
+    fields = _identify(fourcc, children) | {"width": width, "height": height}
+    for kind, child in children:
+        if kind == b"pasp" and len(child) >= 8 and all(aspect := struct.unpack_from(">II", child)):
+            fields["pixel_aspect"] = Fraction(*aspect)
+        elif kind == b"colr" and len(child) >= 10 and child[:4] in (b"nclx", b"nclc"):
+            full_range = bool(child[10] >> 7) if child[:4] == b"nclx" and len(child) > 10 else None
+            fields["color"] = Color(*struct.unpack_from(">4x3H", child), full_range)  # type: ignore[call-arg]
+        elif kind == b"vpcC" and len(child) >= 10 and child[0] == 1:
+            fields.setdefault("color", Color(child[7], child[8], child[9], bool(child[6] & 1)))
+        elif kind == b"clap" and len(child) >= 32 and all((terms := struct.unpack_from(">8i", child))[1::2]):
+            fields["clean_aperture"] = tuple(map(Fraction, terms[::2], terms[1::2]))
+    return fields
+
+
+def _sound_fields(fourcc: str, body: bytes, stsd_version: int) -> dict[str, Any]:
+    version, channels, bits, rate = struct.unpack_from(">8xH6xHH4xH2x", body)
+    start, flags, block_samples, block_bytes = SOUND_FIELDS_BYTES, None, 0, 0
+    # ISO's version 1 adds no fields. It belongs in a version 1 stsd, but a box right here also gives it away.
+    if (
+        version == 1
+        and stsd_version == 0
+        and not body[start + 4 : start + 8].isalnum()
+        and len(body) >= start + 16
+    ):
+        block_samples, block_bytes = struct.unpack_from(">I4xI", body, start)
+        start += _QUICKTIME_EXTRA_BYTES[1]
+    elif version == 2:
+        exact_rate, channels, bits, flags, block_bytes, block_samples = struct.unpack_from(
+            ">4xdI4x4I", body, start
+        )
+        rate = round(exact_rate) if math.isfinite(exact_rate) else 0
+        start += _QUICKTIME_EXTRA_BYTES[2]
+    children = kept_in(body[start:])
+    children = kept_in(body_of(children, b"wave")) + children
+    if len(stated_rate := body_of(children, b"srat")) >= 8:
+        rate = int.from_bytes(stated_rate[4:8])
+    fields = _identify(fourcc, children) | {
+        "sample_rate": rate,
+        "num_channels": channels,
+        "bits_per_sample": bits,
+    }
+    if fourcc in PCM_FOURCCS:
+        if flags is not None and block_samples == 1 and channels:
+            bits = max(bits, 8 * block_bytes // channels)
+        fields["codec"], fields["bits_per_sample"] = pcm_codec(fourcc, bits, flags, children)
+    fields |= _codec_fields(fields, block_samples, block_bytes)
+    if not (0 <= fields["sample_rate"] <= MAX_SAMPLE_RATE and fields["num_channels"] <= MAX_CHANNELS):
+        fields |= {"sample_rate": 0, "num_channels": 0}
+    return fields
+
+
+def _codec_fields(fields: dict[str, Any], block_samples: int, block_bytes: int) -> dict[str, Any]:
+    """What the codec itself says, which outranks the entry."""
+    codec, channels = fields["codec"], fields["num_channels"]
+    if codec.startswith("pcm_"):
+        bits = 8 if codec.endswith("law") else fields["bits_per_sample"]
+        return {"bits_per_sample": bits, "block_bytes": channels * bits // 8, "block_samples": 1}
+    if codec == "adpcm_ima_qt":
+        return {"bits_per_sample": 4, "block_bytes": 34 * channels, "block_samples": 64}
+    if codec in ("amr_nb", "amr_wb"):
+        return {"sample_rate": 8000 if codec == "amr_nb" else 16000, "num_channels": 1}
+    if codec in CONFIG_READERS:
+        with suppress(ValueError, IndexError, struct.error):
+            stated = CONFIG_READERS[codec](fields["extradata"])
+            return {name: value for name, value in stated.items() if value != 0}
+    if (codec.startswith("adpcm") or codec not in CODECS) and block_samples > 1 and block_bytes:
+        return {"bits_per_sample": 4, "block_samples": block_samples, "block_bytes": block_bytes}
+    return {}

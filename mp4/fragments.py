@@ -1,0 +1,210 @@
+"""Reading movie fragments into the same table as the samples of `moov`."""
+
+import struct
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from sampletables.errors import MalformedError, Problem
+from sampletables.limits import Limits
+from sampletables.mp4.boxes import Children
+from sampletables.mp4.groups import read_groups
+from sampletables.mp4.side_tables import (
+    PER_SAMPLE,
+    build_side_tables,
+    join_side_tables,
+    open_entry_points,
+    parse_side_tables,
+)
+from sampletables.rows import Ints, Rows, join_rows, starts_of
+from sampletables.table import SampleTable
+
+HAS_BASE, HAS_DESCRIPTION, DEFAULT_DURATION, DEFAULT_SIZE, DEFAULT_FLAGS = 1, 2, 8, 0x10, 0x20
+BASE_IS_MOOF = 0x20000
+HAS_OFFSET, HAS_FIRST_FLAGS = 1, 4
+#: The per-sample fields of `trun`, in their order: duration, size, flags, composition offset.
+SAMPLE_FIELDS = (0x100, 0x200, 0x400, 0x800)
+NOT_SYNC, DEPENDS_ON_OTHERS, DEPENDS_ON_NONE = 0x10000, 0x1000000, 0x2000000
+_MAX_TICKS = 2**60
+
+
+class _Run(NamedTuple):
+    """One `trun`. Where it has no per-sample field, the default here applies."""
+
+    length: int
+    offset: int
+    description: int
+    duration: int
+    size: int
+    flags: int
+    first_flags: int
+    fields: int
+
+
+@dataclass
+class _TrackRuns:
+    defaults: tuple[int, ...] = (1, 0, 0, 0)
+    count: int = 0
+    runs: list[_Run] = field(default_factory=list)
+    bodies: dict[int, list[bytes]] = field(default_factory=dict)
+    #: The first sample of each fragment that states its time, and that time.
+    times: list[tuple[int, int]] = field(default_factory=list)
+    side_boxes: list[tuple[int, int, list[bytes]]] = field(default_factory=list)
+
+
+class Fragments:
+    """Gathers the runs of each `moof` with `struct`, and makes columns of them once at the end."""
+
+    def __init__(self, moov: Children, limits: Limits) -> None:
+        self._limits = limits
+        self._tracks: dict[int, _TrackRuns] = {}
+        for kind, _, start, end in moov.inside(b"mvex").places if b"mvex" in moov else ():
+            if kind == b"trex" and end - start >= 24:
+                track_id, *defaults = struct.unpack_from(">4x5I", moov.data, start)
+                self._tracks[track_id] = _TrackRuns(tuple(defaults))
+
+    def add(self, moof: Children, moof_offset: int) -> None:
+        data_end = moof_offset
+        for kind, _, start, end in moof.places:
+            if kind == b"traf":
+                traf = Children(moof.data, start, end, f"{moof.place}/traf")
+                try:
+                    data_end = self._add_traf(traf, moof_offset, data_end)
+                except struct.error:
+                    raise MalformedError(f"{traf.place} has a box that is shorter than it claims") from None
+
+    def _add_traf(self, traf: Children, moof_offset: int, data_end: int) -> int:
+        """Return where the fragment's data for this track ends."""
+        header = traf.body(b"tfhd")
+        flags, track_id = struct.unpack_from(">II", header)
+        track = self._tracks.get(track_id) or self._tracks.setdefault(track_id, _TrackRuns())
+        at, base = 8, moof_offset if flags & BASE_IS_MOOF else data_end
+        if flags & HAS_BASE:
+            at, base = 16, struct.unpack_from(">Q", header, 8)[0]
+        defaults = list(track.defaults)
+        for index, flag in enumerate((HAS_DESCRIPTION, DEFAULT_DURATION, DEFAULT_SIZE, DEFAULT_FLAGS)):
+            if flags & flag:
+                at, defaults[index] = at + 4, struct.unpack_from(">I", header, at)[0]
+        first, data_end = track.count, base
+        for kind, _, start, end in traf.places:
+            if kind == b"trun":
+                data_end = _add_run(track, traf.data[start:end], base, data_end, defaults, traf.place)
+        if track.count > first:
+            if b"tfdt" in traf:
+                track.times.append((first, traf.fields(b"tfdt", ">4xI", ">4xq")[0]))
+            if boxes := [traf.data[start:end] for kind, start, _, end in traf.places if kind in PER_SAMPLE]:
+                track.side_boxes.append((first, track.count - first, boxes))
+        return data_end
+
+    def extend(
+        self, table: SampleTable, track_id: int, kind: str, name: str, problems: list[Problem]
+    ) -> SampleTable:
+        """`table`, followed by the track's samples from every fragment."""
+        track = self._tracks.get(track_id)
+        if track is None or not track.runs:
+            return table
+        place = f"{name}: track {track_id}"
+        stays_unexpanded = bool(table.entries and table.entries[0].block_bytes) and not track.side_boxes
+        if not stays_unexpanded:
+            self._limits.check("table_rows", len(table) + track.count, place)
+        rows = _rows_of(track, NOT_SYNC | DEPENDS_ON_OTHERS * (kind == "video"), stays_unexpanded)
+        if rows.descriptions.max() >= len(table.entries):
+            raise MalformedError(
+                f"{place}: a fragment uses description {rows.descriptions.max() + 1}, which is missing"
+            )
+        rows, start_dts = join_rows([table.rows, rows]), 0
+        if track.times:
+            if max(abs(ticks) for _, ticks in track.times) > _MAX_TICKS:
+                raise MalformedError(f"{place}: a fragment's time is past 2**60 ticks")
+            samples, times = np.array(track.times).T
+            rows, start_dts, restarts = _apply_times(rows, samples + len(table), times)
+            if restarts:
+                message = f"time runs backwards at {restarts} fragments, which are taken to follow on"
+                problems.append(Problem("fragment-time", f"track {track_id}", message, True))
+        if not track.side_boxes:
+            return table.with_rows(rows, start_dts)
+        extra = _join_side_boxes(table, track, place)
+        points = open_entry_points(extra, len(table) + track.count, place)
+        return SampleTable.from_rows(rows, table.entries, start_dts, points, extra, self._limits)
+
+
+def _add_run(track: _TrackRuns, body: bytes, base: int, offset: int, defaults: list[int], place: str) -> int:
+    flags, count = struct.unpack_from(">II", body)
+    at, first_flags = 8, -1
+    if flags & HAS_OFFSET:
+        at, offset = at + 4, base + struct.unpack_from(">i", body, at)[0]
+    if flags & HAS_FIRST_FLAGS:
+        at, first_flags = at + 4, struct.unpack_from(">I", body, at)[0]
+    fields = flags & sum(SAMPLE_FIELDS)
+    width = fields.bit_count()
+    if at + 4 * width * count > len(body):
+        raise MalformedError(f"{place}/trun lists {count} samples, but has {len(body)} bytes")
+    description, duration, size, default_flags = defaults
+    total = count * size
+    if fields & SAMPLE_FIELDS[1]:
+        total = sum(
+            struct.unpack_from(f">{width * count}I", body, at)[bool(fields & SAMPLE_FIELDS[0]) :: width]
+        )
+    if count:
+        if not 0 <= offset <= offset + total < 2**62 or count * duration > _MAX_TICKS:
+            raise MalformedError(f"{place}/trun puts {count} samples at byte {offset}, which cannot be")
+        run = _Run(count, offset, max(description - 1, 0), duration, size, default_flags, first_flags, fields)
+        track.runs.append(run)
+        track.bodies.setdefault(fields, []).append(body[at : at + 4 * width * count])
+        track.count += count
+    return offset + total
+
+
+def _rows_of(track: _TrackRuns, not_sync: int, stays_unexpanded: bool) -> Rows:
+    lengths, offsets, descriptions, *defaults, first_flags, fields = np.array(track.runs, np.int64).T
+    heights = np.where(fields == 0, 1, lengths) if stays_unexpanded else lengths
+    counts = (lengths // heights).repeat(heights)
+    columns = [*(column.repeat(heights) for column in defaults), np.zeros(len(counts), np.int64)]
+    firsts = starts_of(heights)[:-1]
+    for layout, bodies in track.bodies.items():
+        present = [column for column, flag in zip(columns, SAMPLE_FIELDS, strict=True) if layout & flag]
+        values = np.frombuffer(b"".join(bodies), ">u4")
+        chosen = (fields == layout).repeat(heights)
+        for index, column in enumerate(present):
+            column[chosen] = values[index :: len(present)]
+    durations, sizes, flags, shifts = columns
+    overridden = (first_flags >= 0) & (fields & SAMPLE_FIELDS[2] == 0)
+    flags[firsts[overridden]] = first_flags[overridden]
+    within = starts_of(sizes * counts)[:-1]
+    return Rows(
+        within + (offsets - within[firsts]).repeat(heights),
+        sizes,
+        durations,
+        shifts.astype(np.int32).astype(np.int64),
+        flags & not_sync == 0,
+        descriptions.repeat(heights),
+        counts if stays_unexpanded else None,
+    )
+
+
+def _apply_times(rows: Rows, samples: Ints, times: Ints) -> tuple[Rows, int, int]:
+    """Stretch the sample before each fragment to meet its stated time; count those that cannot."""
+    natural = starts_of(rows.times_count(rows.durations))
+    shifts = times - natural[starts_of(rows.sample_counts()).searchsorted(samples)]
+    start_dts = int(shifts[0]) if samples[0] == 0 else 0
+    steps = np.diff(shifts, prepend=start_dts)
+    samples, steps = samples[steps != 0], steps[steps != 0]
+    rows = rows.split(samples - 1)
+    before = starts_of(rows.sample_counts()).searchsorted(samples - 1)
+    durations = rows.durations.copy()
+    possible = durations[before] + steps >= 0
+    durations[before[possible]] += steps[possible]
+    return rows._replace(durations=durations), start_dts, int((~possible).sum())
+
+
+def _join_side_boxes(table: SampleTable, track: _TrackRuns, place: str) -> tuple[bytes, ...]:
+    known = [whole for whole in table.extra_boxes if whole[4:8] in PER_SAMPLE]
+    parts = [(0, parse_side_tables(known, len(table), place))]
+    groups = read_groups(whole[8:] for whole in known if whole[4:8] == b"sgpd")
+    parts += [
+        (len(table) + first, parse_side_tables(boxes, count, place, groups))
+        for first, count, boxes in track.side_boxes
+    ]
+    others = [whole for whole in table.extra_boxes if whole[4:8] not in PER_SAMPLE]
+    return (*build_side_tables(join_side_tables(parts, len(table) + track.count)), *others)

@@ -1,0 +1,91 @@
+"""Finding the top-level boxes of a file while reading as little of it as possible."""
+
+from dataclasses import dataclass, field
+
+from sampletables.errors import MalformedError, Problem
+from sampletables.limits import Limits
+from sampletables.media import Metadata
+from sampletables.mp4.boxes import Place, code, read_header
+from sampletables.source import Reader
+
+#: The id, among a file's metadata, of bytes at its end that are no box. Phones keep their own data there.
+TRAILER = "trailing bytes"
+# Padding, and indexes of a layout that no rewrite keeps.
+_NOT_KEPT = frozenset(b"free skip wide junk sidx ssix styp mfra prft moov ftyp".split())
+_WINDOW_BYTES = 4096
+_LONGEST_HEADER = 16
+
+
+@dataclass
+class TopLevel:
+    ftyp: bytes = b""
+    moov: bytes | None = None
+    #: Each fragment's offset, and its body.
+    moofs: list[tuple[int, bytes]] = field(default_factory=list)
+    mdats: list[Place] = field(default_factory=list)
+    metadata: list[Metadata] = field(default_factory=list)
+    leading_metadata: int = 0
+    problems: list[Problem] = field(default_factory=list)
+
+
+class _Window:
+    """Serves neighbouring small reads from one."""
+
+    def __init__(self, reader: Reader, head: bytes) -> None:
+        self._reader, self._start, self._data = reader, 0, head
+
+    def read(self, offset: int, size: int) -> bytes:
+        at = offset - self._start
+        if at + size > len(self._data):
+            # The extra bytes are the next box's header.
+            length = min(max(size + _LONGEST_HEADER, _WINDOW_BYTES), self._reader.source.size - offset)
+            self._start, self._data, at = offset, self._reader.read(offset, length), 0
+        return self._data[at : at + size]
+
+
+def _is_type(kind: bytes) -> bool:
+    return all(32 <= byte < 127 or byte == 0xA9 for byte in kind)
+
+
+def scan_top_level(reader: Reader, head: bytes, limits: Limits) -> TopLevel:
+    source, window, found = reader.source, _Window(reader, head), TopLevel()
+    at = 0
+    while (room := source.size - at) >= 8:
+        kind, header, size = read_header(window.read(at, min(_LONGEST_HEADER, room)), 0, room)
+        if kind in (b"moov", b"moof"):
+            limits.check("moov_bytes", size, f"{source.name}: {code(kind)}")
+        if size < header or (size > room and kind != b"mdat") or not _is_type(kind):
+            _note_leftover(found, reader, kind, at, size)
+            break
+        if kind == b"mdat":
+            found.mdats.append((kind, at, at + header, at + size))
+        elif kind == b"moof":
+            found.moofs.append((at, window.read(at + header, size - header)))
+        elif kind == b"moov" and found.moov is None:
+            found.moov = window.read(at + header, size - header)
+        elif kind == b"ftyp" and not found.ftyp:
+            found.ftyp = window.read(at + header, min(size - header, _WINDOW_BYTES))
+        elif kind not in _NOT_KEPT:
+            found.metadata.append(Metadata(code(kind), source, at + header, size - header))
+            found.leading_metadata += not found.mdats
+        at += size
+    return found
+
+
+def _note_leftover(found: TopLevel, reader: Reader, kind: bytes, at: int, size: int) -> None:
+    source = reader.source
+    room = source.size - at
+    if found.moov is None and kind in (b"moov", b"ftyp"):
+        raise MalformedError(
+            f"{source.name}: the file is cut inside its header: {code(kind)} has {room} of its {size} bytes; "
+            "fetch the whole file again"
+        )
+    if kind == b"moof":
+        found.problems.append(
+            Problem("truncated", f"byte {at}", "the file ends inside a fragment's header", True)
+        )
+    elif found.moofs and kind not in _NOT_KEPT and b"moof" in reader.read(at, min(room, 4 << 20)):
+        message = "the boxes break off here, and the fragments that follow are not read"
+        found.problems.append(Problem("unreadable-fragments", f"byte {at}", message))
+    elif kind not in _NOT_KEPT:
+        found.metadata.append(Metadata(TRAILER, source, at, room))

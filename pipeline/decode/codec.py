@@ -1,0 +1,57 @@
+"""Opening FFmpeg's decoders from a description, and handing them packets."""
+
+from typing import Any
+
+import av
+
+from sampletables.bitstream.bits import Buffer
+from sampletables.codecs import CODECS, VIDEO_CODECS
+from sampletables.description import Description
+from sampletables.errors import MalformedError, UnsupportedError
+from sampletables.track import Track
+
+_AUDIO_OPTIONS = {"flags2": "+skip_manual"}  # The tables say what to skip, not the decoder.
+
+
+def require_decodable(track: Track) -> None:
+    """Refuse by name what we cannot decode."""
+    for entry in track.table.entries:
+        if entry.encrypted:
+            raise UnsupportedError(f"{track.place} is encrypted ({entry.fourcc}), so it cannot be decoded")
+        if entry.codec not in CODECS or (entry.codec in VIDEO_CODECS) != (track.kind == "video"):
+            raise UnsupportedError(
+                f"{track.place}: there is no {track.kind} decoder for the codec {entry.codec!r}; "
+                "convert the file with FFmpeg"
+            )
+        if track.kind == "audio" and not (entry.sample_rate and entry.num_channels):
+            raise MalformedError(f"{track.place} has {entry.num_channels} channels at {entry.sample_rate} Hz")
+
+
+def open_codec(description: Description) -> Any:
+    """A new decoder. A used one would carry over colour tags and noise state; threads would hang a fork."""
+    codec = CODECS[description.codec]
+    context: Any = av.CodecContext.create(codec.decoder or codec.name, "r")
+    context.thread_count = 1
+    if description.extradata:
+        context.extradata = description.extradata
+    options = dict(codec.options)
+    if description.codec in VIDEO_CODECS:
+        context.width, context.height = description.width, description.height
+        if len(description.fourcc) == 4 and description.fourcc.isascii():
+            context.codec_tag = description.fourcc  # ProRes takes its bit depth from this.
+    else:
+        context.sample_rate, context.layout = description.sample_rate, f"{description.num_channels} channels"
+        options |= _AUDIO_OPTIONS
+        if description.block_bytes:
+            options["block_align"] = str(description.block_bytes)
+            options["bits_per_coded_sample"] = str(description.bits_per_sample)
+    context.options = options
+    return context
+
+
+def make_packet(data: Buffer, pts: int | None = None) -> Any:
+    """FFmpeg reads a little past a packet's end, so it gets a padded copy and never our memory."""
+    packet = av.Packet(len(data))
+    packet.update(data)  # type: ignore[arg-type]
+    packet.pts = pts
+    return packet

@@ -1,0 +1,182 @@
+"""Compressed audio: decoding the packets under a window, after the pre-roll that their codec needs."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any
+
+import av
+import numpy as np
+
+from sampletables.codecs import CODECS
+from sampletables.errors import DecodeError
+from sampletables.pipeline.decode.codec import make_packet, open_codec
+from sampletables.pipeline.decode.pcm import Floats
+from sampletables.preroll import preroll_start
+from sampletables.rows import Ints, run_starts, starts_of
+from sampletables.source import Reader
+from sampletables.track import Track
+
+_PACKETS_PER_PIECE = 256
+_JOINED_PACKETS = 32
+
+
+def read_packets(track: Track, reader: Reader, start: int, out: Floats) -> None:
+    """Fill `out` with the stored samples from `start` on. What no packet covers is left as it is."""
+    first, last = (_packet_at(track, position) for position in (start, start + out.shape[1] - 1))
+    for begin, stop, floor in _stretches(track, first, last + 1):
+        try:
+            _Stretch(track, reader, begin, stop, floor).decode_into(out, start, CODECS[track.codec].joins)
+        except DecodeError:
+            if not CODECS[track.codec].joins:
+                raise
+            # Padding after one packet's sound derails the packets joined to it.
+            _Stretch(track, reader, begin, stop, floor).decode_into(out, start, False)
+
+
+def _packet_at(track: Track, position: int) -> int:
+    starts, lengths, _ = track.packet_layout
+    row = max(int(starts.searchsorted(position, "right")) - 1, 0)
+    if track.table.rows.counts is None:
+        return row
+    firsts = track.table.row_firsts
+    within = (position - int(starts[row])) // max(int(lengths[row]), 1)
+    return min(int(firsts[row]) + within, int(firsts[row + 1]) - 1, track.num_available - 1)
+
+
+def _stretches(track: Track, first: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """Cut packets where a new decoder is due. Also give the packet before which none may pre-roll."""
+    table, period = track.table, CODECS[track.codec].restart_packets
+    floors = (
+        [0] if len(table.entries) == 1 else table.row_firsts[run_starts(table.rows.descriptions)].tolist()
+    )
+    cuts = {first, stop, *(floor for floor in floors if first < floor < stop)}
+    if period:
+        cuts.update(range(first - first % period + period, stop, period))
+    for begin, end in pairwise(sorted(cuts)):
+        floor = max(floor for floor in floors if floor <= begin)
+        yield max(begin - begin % period, floor) if period else begin, end, floor
+
+
+class _Stretch:
+    """Packets `first` to `stop`, through one decoder whose output is one unbroken stream."""
+
+    def __init__(self, track: Track, reader: Reader, first: int, stop: int, floor: int) -> None:
+        self._track, self._reader = track, reader
+        self._description = track.table.entries[track.table.cut_rows(first, first + 1).descriptions[0]]
+        self._row = CODECS[self._description.codec]
+        self._preroll = preroll_start(track, first, floor)
+        if self._row.delays:
+            # Held-back samples come out with the next packet, so the pre-roll must be counted too.
+            self._wanted, first = first, self._preroll
+        else:
+            self._wanted = first = first + (self._row.first_is_silent and first == floor)
+        self._first, self._stop = first, stop
+        self._rows = track.table.cut_rows(self._preroll, stop).expanded()
+        self._starts, self._lengths = self._positions(first, stop)
+        self._stream = starts_of(self._lengths)
+
+    def _positions(self, first: int, stop: int) -> tuple[Ints, Ints]:
+        starts, lengths, _ = self._track.packet_layout
+        if self._track.table.rows.counts is None:
+            return starts[first:stop], lengths[first:stop]
+        samples, firsts = np.arange(first, stop), self._track.table.row_firsts
+        rows = firsts.searchsorted(samples, "right") - 1
+        return starts[rows] + (samples - firsts[rows]) * lengths[rows], lengths[rows]
+
+    def _read(self, first: int, stop: int) -> list[memoryview]:
+        some = slice(first - self._preroll, stop - self._preroll)
+        return self._reader.read_ranges(self._rows.offsets[some].tolist(), self._rows.sizes[some].tolist())
+
+    def decode_into(self, out: Floats, out_start: int, join: bool) -> None:
+        codec = open_codec(self._description)
+        moves, done = self._moves(out_start, out.shape[1]), 0
+        for first in range(self._first, self._stop, _PACKETS_PER_PIECE):
+            stop = min(first + _PACKETS_PER_PIECE, self._stop)
+            lead = self._first - self._preroll if first == self._first else 0
+            packets = self._read(first - lead, stop)
+            for packet in filter(len, packets[:lead]):
+                with suppress(av.FFmpegError):  # It may lean on packets that we have not read.
+                    codec.decode(make_packet(packet))
+            sound = self._decode(codec, packets[lead:], first, join)
+            self._check_length(done + sound.shape[1], first, stop)
+            while moves and moves[-1][0] < done + sound.shape[1]:
+                low, high, target = moves.pop()
+                end = min(high, done + sound.shape[1])
+                out[:, target : target + end - low] = sound[:, low - done : end - done]
+                if end < high:
+                    moves.append((end, high, target + end - low))
+            done += sound.shape[1]
+
+    def _moves(self, out_start: int, count: int) -> list[tuple[int, int, int]]:
+        """Which stretches of the decoder's output go where in the window, last first."""
+        skip = self._wanted - self._first
+        starts, stream = self._starts[skip:] - out_start, self._stream[skip:]
+        breaks = run_starts(starts - stream[:-1])
+        moves = []
+        for index, following in pairwise([*breaks.tolist(), len(starts)]):
+            at, low = int(starts[index]), int(stream[index])
+            end = min(
+                at + int(stream[following]) - low,
+                int(starts[following]) if following < len(starts) else count,
+                count,
+            )
+            if end > max(at, 0):
+                moves.append((low + max(-at, 0), low + end - at, max(at, 0)))
+        return moves[::-1]
+
+    def _decode(self, codec: Any, packets: list[memoryview], first: int, join: bool) -> Floats:
+        step = _JOINED_PACKETS if join else 1
+        fifo = av.AudioFifo()
+        at = 0
+        try:
+            for at in range(0, len(packets), step):
+                data = b"".join(packets[at : at + step])
+                for frame in codec.decode(make_packet(data)) if data else ():
+                    fifo.write(frame)
+            if self._row.delays and first + len(packets) == self._stop:
+                for frame in codec.decode(None):
+                    fifo.write(frame)
+        except (av.FFmpegError, ValueError) as error:
+            cause = error.strerror if isinstance(error, av.FFmpegError) else "the format changes"
+            raise DecodeError(
+                f"{self._track.place}: sample {first + at} does not decode ({cause})"
+            ) from error
+        return self._floats(fifo.read())
+
+    def _floats(self, frame: Any) -> Floats:
+        track = self._track
+        if frame is None:
+            return np.zeros((track.num_channels, 0), np.float32)
+        channels = frame.layout.nb_channels
+        if (frame.sample_rate, channels) != (track.sample_rate, track.num_channels):
+            raise DecodeError(
+                f"{track.place}: the header says {track.num_channels} channels at {track.sample_rate} Hz, "
+                f"but the packets hold {channels} at {frame.sample_rate} Hz"
+            )
+        values = frame.to_ndarray()
+        values = values if frame.format.is_planar else values.reshape(-1, channels).T
+        if values.dtype.kind != "f":
+            values = values * np.float32(2.0 ** (1 - 8 * values.itemsize)) - (values.dtype.kind == "u")
+        sound: Floats = values.astype(np.float32, copy=False)
+        return sound
+
+    def _check_length(self, found: int, first: int, stop: int) -> None:
+        expected, last_length = (
+            int(self._stream[stop - self._first]),
+            int(self._lengths[stop - self._first - 1]),
+        )
+        if stop == self._track.num_available:
+            # The last packet's duration is often cut short, or made up.
+            agrees = found > expected - last_length or found == expected
+        else:
+            agrees = found == expected or (
+                self._row.delays and stop < self._stop and 0 < expected - found < last_length
+            )
+        if not agrees or (
+            found > expected and self._track.packet_layout.measured and not self._description.block_bytes
+        ):
+            raise DecodeError(
+                f"{self._track.place}: samples {self._first} to {stop - 1} decode to {found} audio samples, "
+                f"but their table says {expected}"
+            )

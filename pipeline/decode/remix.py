@@ -1,0 +1,41 @@
+"""Changing the number of channels."""
+
+import numpy as np
+
+from sampletables.pipeline.decode.pcm import Floats
+
+# WAV's and FFmpeg's default order: left, right, centre, effects, and surrounds to the left, right or behind.
+_SPEAKERS = {3: "LRC", 4: "LRlr", 5: "LRClr", 6: "LRCElr", 7: "LRCEblr", 8: "LRCElrlr"}
+_HALF_POWER = 0.5**0.5
+_TO_STEREO = {
+    "L": (1, 0),
+    "R": (0, 1),
+    "C": (_HALF_POWER, _HALF_POWER),
+    "E": (0, 0),
+    "l": (_HALF_POWER, 0),
+    "r": (0, _HALF_POWER),
+    "b": (0.5, 0.5),
+}
+
+
+def mix_matrix(from_channels: int, to_channels: int) -> Floats:
+    """(to, from) gains. Mono is the mean or is copied; surround folds to stereo; added channels are silent."""
+    if 1 in (from_channels, to_channels):
+        return np.full((to_channels, from_channels), 1 / from_channels, np.float32)
+    if to_channels >= from_channels:
+        return np.eye(to_channels, from_channels, dtype=np.float32)
+    if to_channels != 2 or from_channels not in _SPEAKERS:
+        raise ValueError(
+            f"there is no standard mix of {from_channels} channels to {to_channels}; ask for 1, or for all"
+        )
+    gains = np.array([_TO_STEREO[speaker] for speaker in _SPEAKERS[from_channels]], np.float32).T
+    scaled: Floats = gains / gains.sum(axis=1, keepdims=True)
+    return scaled
+
+
+def remix(sound: Floats, matrix: Floats) -> Floats:
+    """Channel by channel and not as a product, whose rounding would depend on the window's length."""
+    mixed = matrix[:, :1] * sound[0]
+    for channel in range(1, len(sound)):
+        mixed += matrix[:, channel : channel + 1] * sound[channel]
+    return mixed

@@ -1,0 +1,114 @@
+"""Where decoding starts for a picture: at a keyframe that the bitstream confirms, not only the table."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+
+import numpy as np
+
+from sampletables.bitstream.pictures import description_runs, read_packet, syntax_at
+from sampletables.bitstream.syntax import IntraOnly
+from sampletables.errors import DecodeError
+from sampletables.source import Reader
+from sampletables.track import Track
+
+_MAX_REORDER_DEPTH = 16
+# Parameter sets come before the picture, so the head of a keyframe shows them.
+_HEAD_BYTES = 4096
+_IN_BAND_FOURCCS = ("avc3", "avc4", "dvav", "hev1", "dvhe")
+
+
+class Starts:
+    """What is known of one track's keyframes. All its decoders share one, on any thread."""
+
+    def __init__(self, track: Track) -> None:
+        # Not the track itself, which holds us: a cycle would keep its tables alive until a collection.
+        self._table, self._place, self._remote = track.table, track.place, track.source.remote
+        order = track.frames.order
+        #: Each sample's place in display order; -1 if it cannot be decoded.
+        self.ranks = np.full(len(track.table), -1)
+        self.ranks[order] = np.arange(len(order))
+        first = int(order.min()) if len(order) else 0
+        #: How many pictures the table says that a decoder must hold back.
+        self.reorder_depth = min(
+            int((np.sort(order).searchsorted(order) - self.ranks[order]).max(initial=0)), _MAX_REORDER_DEPTH
+        )
+        single = len(track.table.entries) == 1
+        runs = [(0, track.num_available)] if single else description_runs(track.table, track.num_available)
+        self._floors = [max(start, first) for start, _ in runs]
+        self._stops = [stop for _, stop in runs]
+        self._is_keyframe: dict[int, bool] = {}
+        self._configurations: dict[int, dict[tuple[int, int], bytes]] = {}
+
+    @classmethod
+    def of(cls, track: Track) -> "Starts":
+        starts: Starts = track.memo.get("starts") or track.memo.setdefault("starts", cls(track))
+        return starts
+
+    def bounds(self, sample: int) -> tuple[int, int]:
+        """The stretch around `sample` that one decoder can run through."""
+        index = bisect_right(self._floors, sample) - 1
+        return self._floors[index], self._stops[index]
+
+    def find(self, samples: list[int], reader: Reader) -> tuple[list[int], dict[int, memoryview]]:
+        """The start for each sample, and the keyframes that were read on the way."""
+        points = self._table.entry_points
+        marked = np.append(-1, points)[points.searchsorted(samples, "right")].tolist()
+        floors = [self.bounds(sample)[0] for sample in samples]
+        marked = [max(pair) for pair in zip(marked, floors, strict=True)]
+        packets = self._check({start for start in marked if start not in self._is_keyframe}, reader)
+        return [self._walk_back(*each, reader) for each in zip(samples, marked, floors, strict=True)], packets
+
+    def _check(self, samples: Iterable[int], reader: Reader) -> dict[int, memoryview]:
+        table = self._table
+        unread = sorted(sample for sample in samples if not isinstance(syntax_at(table, sample), IntraOnly))
+        self._is_keyframe |= dict.fromkeys(set(samples).difference(unread), True)
+        packets = dict(
+            zip(
+                unread,
+                reader.read_ranges(table.offsets[unread].tolist(), table.sizes[unread].tolist()),
+                strict=True,
+            )
+        )
+        for sample, packet in packets.items():
+            verdict = syntax_at(table, sample).is_keyframe(packet)
+            self._is_keyframe[sample] = sample in table.entry_points if verdict is None else verdict
+        return packets
+
+    def _walk_back(self, sample: int, start: int, floor: int, reader: Reader) -> int:
+        table, rank = self._table, self.ranks[sample]
+        while True:
+            if start not in self._is_keyframe:
+                self._check([start], reader)
+            # A picture shown before its keyframe refers to the GOP before, if there is one.
+            if self._is_keyframe[start] and (self.ranks[start] <= rank or start == floor):
+                return start
+            if start == floor:
+                break
+            start = max(table.needed_for(start - 1).start, floor)
+        if not syntax_at(table, floor).may_be_marked_sync(read_packet(table, reader, floor)):
+            raise DecodeError(
+                f"{self._place}: no keyframe comes before sample {sample}, so it cannot be decoded"
+            )
+        return floor
+
+    def configuration_before(self, start: int, packet: memoryview, reader: Reader) -> bytes:
+        """Parameter sets that earlier keyframes carried, which decoding from `start` would miss."""
+        table, syntax = self._table, syntax_at(self._table, start)
+        floor = self.bounds(start)[0]
+        if start == floor or not syntax.CONFIGURES_IN_BAND:
+            return b""
+        if self._remote and (
+            syntax.description.fourcc not in _IN_BAND_FOURCCS or syntax.configuration_in(packet)
+        ):
+            return b""  # A request per keyframe is too dear to spend on files that break the rules.
+        points = table.entry_points
+        earlier = [floor, *points[points.searchsorted(floor, "right") : points.searchsorted(start)].tolist()]
+        unread = [sample for sample in earlier if sample not in self._configurations]
+        heads = reader.read_ranges(
+            table.offsets[unread].tolist(), np.minimum(table.sizes[unread], _HEAD_BYTES).tolist()
+        )
+        self._configurations |= zip(unread, map(syntax.configuration_in, heads), strict=True)
+        latest: dict[tuple[int, int], bytes] = {}
+        for sample in earlier:
+            latest |= self._configurations[sample]
+        return b"".join(latest[key] for key in sorted(latest))

@@ -1,0 +1,157 @@
+"""`VideoDecoder`: frames by index or by time."""
+
+import importlib
+import operator
+import threading
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sampletables import opening
+from sampletables.errors import UnsupportedError
+from sampletables.limits import DEFAULT_LIMITS, Limits
+from sampletables.pipeline.decode.frames import FrameReader
+from sampletables.pipeline.decode.results import Frame, FrameBatch
+from sampletables.pipeline.decode.rgb import RgbConverter
+from sampletables.rows import Ints
+from sampletables.timeline import Seconds, as_seconds
+
+
+class _PerThread(threading.local):
+    """Setting swscale up costs as much as several frames, so a thread's decoders share one converter."""
+
+    def __init__(self) -> None:
+        self.converter = RgbConverter()
+
+
+_per_thread = _PerThread()
+
+
+class VideoDecoder:
+    """The presented frames of one video track, upright and in RGB.
+
+    `size` is (height, width). `track` is an id; the default is `media.video`.
+    """
+
+    def __init__(
+        self,
+        source: opening.MediaLike,
+        size: tuple[int, int] | None = None,
+        *,
+        track: int | None = None,
+        limits: Limits = DEFAULT_LIMITS,
+        device: str = "cpu",
+        decoder: str = "auto",
+    ) -> None:
+        self.media = opening.open(source, limits=limits)
+        self.track = self.media.choose("video", track)
+        self._limits = self.track.limits if limits is DEFAULT_LIMITS else limits
+        self.size = None if size is None else self._checked_size(size)
+        self._options = {"track": self.track.id, "limits": limits, "device": device, "decoder": decoder}
+        self._reader = FrameReader(self.track)
+        self._backend = None
+        if str(device) != "cpu":
+            self._backend = importlib.import_module("sampletables.gpu").video_backend(
+                self.track, device, decoder
+            )
+        elif decoder not in ("auto", "cpu"):
+            raise ValueError(
+                f'on device="cpu" the decoder is "auto" or "cpu", not {decoder!r}; "nvdec" needs device="cuda"'
+            )
+        self._last_index = -1
+
+    def _checked_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        if np.shape(size) != (2,) or min(size) < 1:
+            raise ValueError(f"size must be (height, width), both at least 1, not {size!r}")
+        self._limits.check("side_pixels", max(size), f"{self.track.place}: size")
+        return operator.index(size[0]), operator.index(size[1])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(VideoDecoder, **self._options), (self.media, self.size)  # type: ignore[arg-type]
+
+    def __len__(self) -> int:
+        return self.track.num_frames
+
+    def __getitem__(self, key: SupportsIndex | slice) -> Any:
+        """The pixels alone: (C, H, W) for an index and (N, C, H, W) for a slice."""
+        if isinstance(key, slice):
+            return self._pixels(np.arange(*key.indices(len(self))))
+        return self._pixels(self._checked([key]))[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        """Each frame's pixels in turn, decoding each packet once."""
+        return (self[index] for index in range(len(self)))
+
+    @property
+    def packets_decoded(self) -> int:
+        """How many packets this decoder has decoded on the CPU so far."""
+        return self._reader.packets_decoded
+
+    def get_frame_at(self, index: SupportsIndex) -> Frame:
+        return self.get_frames_at([index])[0]
+
+    def get_frames_at(self, indices: Iterable[SupportsIndex]) -> FrameBatch:
+        """Frames in the order asked for. Indices may repeat or be negative."""
+        chosen = self._checked(indices)
+        seconds, following = self.track.frames.seconds, np.minimum(chosen + 1, len(self) - 1)
+        ends = np.where(chosen < following, seconds[following], float(self.track.frames.end))
+        return FrameBatch(self._pixels(chosen), seconds[chosen], ends - seconds[chosen])
+
+    def get_frames_played_in_range(self, start_seconds: Seconds, stop_seconds: Seconds) -> FrameBatch:
+        """The frames on screen at any time in the half-open range, as far as the track reaches."""
+        start, stop = as_seconds(start_seconds), as_seconds(stop_seconds)
+        if stop < start:
+            raise ValueError(f"the range ends at {stop_seconds} s, before it starts at {start_seconds} s")
+        frames = self.track.frames
+        starting = frames.starting_in(start_seconds, stop_seconds)
+        if start == stop or start >= frames.end:
+            return self.get_frames_at([])
+        return self.get_frames_at(range(min(frames.index_at(start_seconds), starting.start), starting.stop))
+
+    def _checked(self, indices: Iterable[SupportsIndex]) -> Ints:
+        count = len(self)
+        chosen = [operator.index(index) for index in indices]
+        for index in chosen:
+            if not -count <= index < count:
+                raise IndexError(f"{self.track.place}: there is no frame {index} among its {count}")
+        return np.array(chosen, np.int64) % max(count, 1)
+
+    def _reads_forward(self, indices: Ints) -> bool:
+        """Whether this request carries on from the last, so that the next one probably will too."""
+        previous, first, self._last_index = self._last_index, int(indices.min()), int(indices.max())
+        if previous < 0:
+            return first == 0 and self._last_index == len(indices) - 1
+        samples, table = self.track.frames.samples, self.track.table
+        return first > previous and (
+            first == previous + 1 or table.needed_for(int(samples[first])).start <= samples[previous]
+        )
+
+    def _allocate(self, count: int, height: int, width: int) -> NDArray[np.uint8]:
+        self._limits.check("side_pixels", max(height, width), self.track.place)
+        self._limits.check("decoded_bytes", 3 * count * height * width, f"{self.track.place}: {count} frames")
+        return np.empty((count, height, width, 3), np.uint8)
+
+    def _pixels(self, indices: Ints) -> Any:
+        pixels = self._allocate(len(indices), *(self.size or (self.track.height, self.track.width)))
+        if self._backend is not None:
+            return self._backend.read(indices, self.size)
+        if not len(indices):
+            return pixels.transpose(0, 3, 1, 2)
+        converter = _per_thread.converter
+        for done, (position, frame) in enumerate(self._reader.read(indices, self._reads_forward(indices))):
+            try:
+                picture = converter.convert(frame, self.track.orientation, self.size)
+            except UnsupportedError as error:
+                raise UnsupportedError(f"{self.track.place}: {error}") from error
+            if picture.shape != pixels.shape[1:]:
+                if done:
+                    raise UnsupportedError(
+                        f"{self.track.place}: these frames are both {pixels.shape[2]}x{pixels.shape[1]} and "
+                        f"{picture.shape[1]}x{picture.shape[0]}; pass size=(height, width), or ask for them apart"
+                    )
+                pixels = self._allocate(len(indices), *picture.shape[:2])
+            pixels[position] = picture
+        return pixels.transpose(0, 3, 1, 2)
