@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sampletables.errors import MalformedError, UnsupportedError
 from sampletables.source import Reader
-from sampletables.wav.forms import ALL_ONES_32, DS64, DS64_ENTRY, WAVE64, WAVE64_SUFFIX, form_of
+from sampletables.wav.forms import ALL_ONES_32, DS64, DS64_ENTRY, WAVE64_SUFFIX, form_of
 
 #: Ids that are taken for a chunk on sight, where other bytes could as well be audio.
 KNOWN_IDS = frozenset(
@@ -41,8 +41,9 @@ class Chunk(NamedTuple):
 class ChunkFile:
     """An opened WAV file. Small reads near each other cost one fetch."""
 
-    def __init__(self, reader: Reader, head: bytes) -> None:
+    def __init__(self, reader: Reader, head: bytes = b"") -> None:
         self.reader, self.name, self.size = reader, reader.source.name, reader.source.size
+        head = head or reader.read(0, min(_WINDOW_BYTES, self.size))
         form = form_of(head)
         if form is None:
             raise UnsupportedError(f"{self.name}: not a WAV file (it starts with {head[:8]!r})")
@@ -92,7 +93,7 @@ class ChunkFile:
             return None
         id, size = header[:4].decode("latin-1"), int.from_bytes(header[form.id_bytes :], form.byteorder)
         body = offset + self._header_bytes
-        if form is WAVE64:
+        if form.id_bytes == 16:
             guid = header[:16]
             return Chunk(_wave64_id(guid), offset, body, max(size - form.counted_header_bytes, 0), guid)
         if id in self.long_sizes and (size == ALL_ONES_32 or (id == "data" and self.long_sizes[id])):

@@ -1,9 +1,12 @@
 """What a WAV file holds beside its track, kept so that it can be written again."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
-from sampletables.media import Metadata
+from sampletables.errors import UnsupportedError
+from sampletables.media import Media, Metadata
+from sampletables.source import BytesSource
+from sampletables.track import Track
 from sampletables.wav.forms import RIFF, Form
 
 
@@ -29,7 +32,33 @@ class Container:
     form: Form = RIFF
     #: What the `fact` chunk says, right or wrong.
     fact: int | None = None
-    #: Audio after the end that a stale header claims.
-    unclaimed: Metadata | None = None
+    #: All of the audio, where a stale header claims only the start of it.
+    stale_audio: Metadata | None = None
     #: Bytes after the last chunk, such as an ID3 tag.
     trailer: Metadata | None = None
+
+
+def with_body(chunk: Metadata, body: bytes) -> Metadata:
+    return replace(chunk, source=BytesSource(body), offset=0, size=len(body))
+
+
+def unpack(media: Media) -> tuple[Track, Container]:
+    """The track and container of `media`, if a WAV file can hold what it presents."""
+    if media.format != "wav" or not isinstance(media.container, Container):
+        raise UnsupportedError(
+            f"{media.name}: this is {media.format.upper()}, not WAV; "
+            "to convert it, decode it and store the samples with wav.Writer"
+        )
+    if [track.kind for track in media.tracks] != ["audio"] or len(media.tracks[0].table.entries) != 1:
+        raise UnsupportedError(f"{media.name}: a WAV file holds exactly one audio track, in one format")
+    track = media.tracks[0]
+    if track.edits or track.start or track.timescale != track.sample_rate:
+        raise UnsupportedError(
+            f"{media.name}: a WAV file cannot store an edit list or a timescale; use wav.trim"
+        )
+    rows, entry = track.table.rows, track.description
+    if entry.is_pcm and (rows.sizes != rows.durations * entry.block_bytes).any():
+        raise UnsupportedError(
+            f"{media.name}: a WAV file cannot store durations that differ from the audio's"
+        )
+    return track, media.container

@@ -120,3 +120,7 @@ def samples_in_block(fmt: Fmt, size_bytes: int) -> int:
         return 0
     group_bytes, group_samples = _IMA_GROUPS[fmt.stored_bits]
     return 1 + (size_bytes - 4 * channels) // (group_bytes * channels) * group_samples
+
+
+def is_known(tag: int) -> bool:
+    return tag in (PCM, FLOAT, ALAW, MULAW, *BLOCK_CODECS, *MPEG_CODECS)

@@ -36,13 +36,33 @@ class Form(NamedTuple):
     def first_chunk(self) -> int:
         return self.header_bytes + self.id_bytes
 
+    @property
+    def max_file_bytes(self) -> int:
+        # All ones is no size: it means "unknown".
+        return 2**63 if self.has_ds64 or self.size_bytes == 8 else ALL_ONES_32 - 1 + self.header_bytes
+
+    def file_header(self, file_bytes: int) -> bytes:
+        """What comes before the first chunk."""
+        if self.id_bytes == 16:
+            return WAVE64_RIFF + self.number(file_bytes) + b"wave" + WAVE64_SUFFIX
+        size = ALL_ONES_32 if self.has_ds64 else file_bytes - self.header_bytes
+        return self.name.encode() + self.number(size) + b"WAVE"
+
+    def data_size(self, body_bytes: int) -> bytes:
+        """The size field of the `data` chunk."""
+        return self.number(ALL_ONES_32 if self.has_ds64 else body_bytes + self.counted_header_bytes)
+
     def padding(self, body_bytes: int) -> bytes:
         return bytes(-body_bytes % self.alignment)
 
     def header(self, id: str, body_bytes: int, guid: bytes = b"") -> bytes:
         """A chunk's header. A size that does not fit is all ones."""
-        code = guid or (id.encode("latin-1") + WAVE64_SUFFIX)[: self.id_bytes]
-        return code + self.number(body_bytes + self.counted_header_bytes)
+        return (guid or self.code(id)) + self.number(body_bytes + self.counted_header_bytes)
+
+    def code(self, id: str) -> bytes:
+        if len(id) != 4:
+            raise ValueError(f"a chunk's id has four characters, unlike {id!r}")
+        return (id.encode("latin-1") + WAVE64_SUFFIX)[: self.id_bytes]
 
     def number(self, value: int) -> bytes:
         """A size or count, as wide as this form's sizes."""

@@ -45,7 +45,8 @@ def media_of(file: ChunkFile, layout: Layout, limits: Limits) -> Media:
         problems.append(Problem("wrong-block-align", "fmt", message, True))
     if any(chunk.id == "data" and chunk.size for chunk in metadata):
         problems.append(Problem("second-data-chunk", "data", "there are several, and only the first is read"))
-    container = Container(form, fact, _loose(source, layout.unclaimed), _loose(source, layout.trailer))
+    stale_audio = range(layout.data.body, layout.unclaimed.stop)
+    container = Container(form, fact, _loose(source, stale_audio), _loose(source, layout.trailer))
     return Media(
         (track,),
         name=file.name,

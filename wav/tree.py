@@ -7,15 +7,13 @@ from sampletables.source import Reader
 from sampletables.wav.chunks import Chunk, ChunkFile
 from sampletables.wav.layout import find_layout
 
-_HEAD_BYTES = 4096
-
 
 def list_chunks(reader: Reader, limits: Limits) -> Iterator[tuple[int, str, int, int]]:
     """Yield (depth, id, offset, size), as far as a damaged file allows.
 
     As with a box, the offset is the header's and the size includes it.
     """
-    file = ChunkFile(reader, reader.read(0, min(_HEAD_BYTES, reader.source.size)))
+    file = ChunkFile(reader)
     layout = find_layout(file)
     yield 0, file.form.name, 0, file.size
     for chunk in layout.chunks:

@@ -1,0 +1,116 @@
+"""Keep metadata chunks true when the audio is cut or joined, and say what could not be kept."""
+
+import re
+import struct
+from collections.abc import Iterable, Sequence
+
+from sampletables.errors import printable
+from sampletables.media import Media, Metadata
+from sampletables.wav.container import with_body
+from sampletables.wav.forms import Form
+from sampletables.wav.markers import Markers, marker_kind, read_markers, store_markers
+
+#: Peaks, overviews and checksums of the samples. Once those change, they are false.
+SUMMARY_IDS = ("PEAK", "levl", "MD5 ", "DGDA", "ovwf")
+# These hold times in forms that we do not parse.
+_UNMOVED_IDS = ("axml", "r64m", "regn", "cart", "_PMX")
+_FILLER_IDS = ("JUNK", "junk", "PAD ", "FLLR")
+_TIME_REFERENCE_AT = 338
+# iXML repeats the time reference, as a high and a low half, under these names.
+_IXML_TIMES = (
+    (b"TIMESTAMP_SAMPLES_SINCE_MIDNIGHT_HI", b"TIMESTAMP_SAMPLES_SINCE_MIDNIGHT_LO"),
+    (b"BWF_TIME_REFERENCE_HIGH", b"BWF_TIME_REFERENCE_LOW"),
+)
+
+Outcome = tuple[tuple[Metadata, ...], list[str]]
+
+
+def cut_metadata(media: Media, form: Form, start: int, stop: int, total: int) -> Outcome:
+    """The chunks for audio samples `start` to `stop` of `total`, and notes on them."""
+    if (start, stop) == (0, total):
+        return media.metadata, []
+    chunks, notes = without_summaries(media.metadata)
+    before = read_markers(chunks, form)
+    after = before.cut(start, stop, total)
+    notes += _lost(
+        len(before.cues) - len(after.cues), len(before.loops) - len(after.loops), "outside the cut"
+    )
+    if start:
+        chunks = tuple(_started_later(chunk, form, start) for chunk in chunks)
+        notes += _about("kept as they were, with any times in them unmoved", _among(chunks, _UNMOVED_IDS))
+    return store_markers(chunks, after), notes
+
+
+def join_metadata(parts: Sequence[Media], forms: Sequence[Form], starts: Sequence[int]) -> Outcome:
+    """The first part's chunks with every part's markers, and notes on them."""
+    chunks, notes = without_summaries(parts[0].metadata)
+    kept = list(chunks)
+    kinds = {marker_kind(chunk, forms[0]) for chunk in kept}
+    joined, used_ids, left_out = Markers(forms[0]), set[int](), []
+    cues = loops = 0
+    for index, (part, form, start) in enumerate(zip(parts, forms, starts, strict=True)):
+        markers = read_markers(part.metadata, form)
+        joined.extend(markers, start, used_ids)
+        cues, loops = cues + len(markers.cues), loops + len(markers.loops)
+        for chunk in part.metadata if index else ():
+            kind = marker_kind(chunk, form)
+            if kind is not None and kind not in kinds and form.id_bytes == forms[0].id_bytes:
+                kinds.add(kind)
+                kept.append(chunk)
+            elif (kind is None or kind not in kinds) and not _adds_nothing(chunk, chunks):
+                left_out.append(chunk.id)
+    notes += _about("of later parts left out", left_out)
+    notes += _lost(cues - len(joined.cues), loops - len(joined.loops), "past what 32 bits can count")
+    return store_markers(kept, joined), notes
+
+
+def without_summaries(metadata: Sequence[Metadata]) -> Outcome:
+    notes = _about("left out, since they summarise the audio as it was", _among(metadata, SUMMARY_IDS))
+    return tuple(chunk for chunk in metadata if chunk.id not in SUMMARY_IDS), notes
+
+
+def _adds_nothing(chunk: Metadata, kept: Sequence[Metadata]) -> bool:
+    alike = (other for other in kept if (other.id, other.size) == (chunk.id, chunk.size))
+    return chunk.id in _FILLER_IDS + SUMMARY_IDS or any(other.data == chunk.data for other in alike)
+
+
+def _among(metadata: Sequence[Metadata], ids: Sequence[str]) -> list[str]:
+    return [chunk.id for chunk in metadata if chunk.id in ids]
+
+
+def _about(fate: str, ids: Iterable[str]) -> list[str]:
+    names = ", ".join(dict.fromkeys(printable(id).strip() for id in ids))
+    return [f"chunks {fate}: {names}"] if names else []
+
+
+def _lost(cues: int, loops: int, where: str) -> list[str]:
+    counts = {"cue point": cues, "loop": loops}
+    return [f"dropped {n} {what}{'s' * (n > 1)} {where}" for what, n in counts.items() if n]
+
+
+def _started_later(chunk: Metadata, form: Form, samples: int) -> Metadata:
+    """The chunk with its time reference, which counts audio samples since midnight, advanced."""
+    if chunk.id == "bext" and chunk.size >= _TIME_REFERENCE_AT + 8:
+        body, halves = bytearray(chunk.data), struct.Struct(form.order + "II")
+        low, high = halves.unpack_from(body, _TIME_REFERENCE_AT)
+        high, low = divmod(((high << 32) + low + samples) % 2**64, 2**32)
+        halves.pack_into(body, _TIME_REFERENCE_AT, low, high)
+        return with_body(chunk, bytes(body))
+    if chunk.id == "iXML":
+        text = chunk.data
+        for tags in _IXML_TIMES:
+            text = _advance_ixml(text, tags, samples)
+        return with_body(chunk, text)
+    return chunk
+
+
+def _advance_ixml(text: bytes, tags: tuple[bytes, bytes], samples: int) -> bytes:
+    """Only the digits change, so the rest of the document stays byte for byte as its recorder wrote it."""
+    patterns = [re.compile(rb"(<%b>\s*)(\d{1,20})(?=\s*<)" % tag) for tag in tags]
+    high, low = (pattern.search(text) for pattern in patterns)
+    if high is None or low is None:
+        return text
+    halves = divmod((int(high[2]) << 32) + int(low[2]) + samples, 2**32)
+    for pattern, old, half in zip(patterns, (high, low), halves, strict=True):
+        text = pattern.sub(old[1] + b"%0*d" % (len(old[2]), half), text, count=1)
+    return text

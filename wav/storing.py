@@ -1,0 +1,131 @@
+"""Store a `Media` as a WAV file: new headers around byte ranges that are copied as they are."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from sampletables.atomic import StrPath, atomic_output
+from sampletables.errors import UnsupportedError
+from sampletables.media import Media, Metadata
+from sampletables.source import BytesSource, Source
+from sampletables.track import Track
+from sampletables.wav.container import Container, MetadataChunk, Position, unpack
+from sampletables.wav.fmt import PCM, is_known, parse_fmt
+from sampletables.wav.forms import ALL_ONES_32, DS64, DS64_ENTRY, RF64, RIFF, Form
+
+Progress = Callable[[int, int], object]
+_PROGRESS_BYTES = 64 << 20
+
+
+class _Piece(NamedTuple):
+    source: Source
+    offset: int
+    size: int
+
+
+def write(dst: StrPath, media: Media, *, overwrite: bool = True, progress: Progress | None = None) -> None:
+    """Write `media` with its metadata chunks, whole or not at all. Past 4 GiB it becomes RF64.
+
+    `progress(done_bytes, total_bytes)` is called as the bytes are copied.
+    """
+    pieces = _lay_out(media)
+    with atomic_output(dst, overwrite=overwrite) as file:
+        _copy(pieces, file, progress)
+
+
+def needs_fact(track: Track, container: Container) -> bool:
+    """Every codec but integer PCM does. For an unknown one we have only an estimate to put in it."""
+    tag = parse_fmt(track.description.raw, container.form, track.source.name).tag
+    return tag != PCM and is_known(tag)
+
+
+def _lay_out(media: Media) -> list[_Piece]:
+    track, container = unpack(media)
+    # RF64 is for files that need it. BW64 and Wave64 are a choice, and RIFX has the samples' byte order.
+    form = RIFF if container.form == RF64 else container.form
+    audio = _audio_pieces(track)
+    pieces = _with_file_header(form, _chunks(form, media, audio), media, audio)
+    if _size(pieces) > form.max_file_bytes:
+        if form != RIFF:
+            raise UnsupportedError(f"{media.name}: big-endian WAV (RIFX) cannot be larger than 4 GiB")
+        pieces = _with_file_header(RF64, _chunks(RF64, media, audio), media, audio)
+    if stale := container.stale_audio:
+        # Leave the audio that the header does not claim where `repair` will find it.
+        start = audio[-1].offset + audio[-1].size if audio else stale.offset
+        return [*pieces, _Piece(stale.source, start, stale.offset + stale.size - start)]
+    if trailer := container.trailer:
+        pieces.append(_Piece(trailer.source, trailer.offset, trailer.size))
+    return pieces
+
+
+def _audio_pieces(track: Track) -> list[_Piece]:
+    rows = track.table.cut_rows(0, track.num_available)
+    if not len(rows.offsets):
+        return []
+    ends = rows.offsets + rows.times_count(rows.sizes)
+    breaks = np.flatnonzero(rows.offsets[1:] != ends[:-1])
+    starts, stops = rows.offsets[np.r_[0, breaks + 1]].tolist(), ends[np.r_[breaks, -1]].tolist()
+    return [_Piece(track.source, start, stop - start) for start, stop in zip(starts, stops, strict=True)]
+
+
+def _chunks(form: Form, media: Media, audio: list[_Piece]) -> list[_Piece]:
+    track, container = media.tracks[0], media.container
+    placed: dict[Position, list[_Piece]] = {position: [] for position in Position}
+    for chunk in media.metadata:
+        position = chunk.position if isinstance(chunk, MetadataChunk) else Position.BEFORE_DATA
+        if container.stale_audio:
+            position = min(position, Position.BEFORE_DATA)
+        placed[position] += _metadata_pieces(form, chunk)
+    head = form.chunk("fmt ", track.description.raw)
+    if container.fact is not None or needs_fact(track, container):
+        head += form.chunk("fact", form.number(track.num_samples))
+    return [
+        *placed[Position.BEFORE_FMT],
+        _literal(head),
+        *placed[Position.BEFORE_DATA],
+        _literal(form.code("data") + form.data_size(_size(audio))),
+        *audio,
+        _literal(b"" if container.stale_audio else form.padding(_size(audio))),
+        *placed[Position.AFTER_DATA],
+    ]
+
+
+def _metadata_pieces(form: Form, chunk: Metadata) -> Iterator[_Piece]:
+    yield _literal(form.header(chunk.id, chunk.size, chunk.guid if isinstance(chunk, MetadataChunk) else b""))
+    yield _Piece(chunk.source, chunk.offset, chunk.size)
+    yield _literal(form.padding(chunk.size))
+
+
+def _with_file_header(form: Form, chunks: list[_Piece], media: Media, audio: list[_Piece]) -> list[_Piece]:
+    file_bytes, ds64 = form.first_chunk + _size(chunks), b""
+    if form.has_ds64:
+        table = [DS64_ENTRY.pack(form.code(c.id), c.size) for c in media.metadata if c.size >= ALL_ONES_32]
+        file_bytes += form.header_bytes + DS64.size + len(table) * DS64_ENTRY.size
+        sizes = DS64.pack(
+            file_bytes - form.header_bytes, _size(audio), media.tracks[0].num_samples, len(table)
+        )
+        ds64 = form.chunk("ds64", sizes + b"".join(table))
+    return [_literal(form.file_header(file_bytes) + ds64), *chunks]
+
+
+def _literal(data: bytes) -> _Piece:
+    return _Piece(BytesSource(data), 0, len(data))
+
+
+def _size(pieces: Iterable[_Piece]) -> int:
+    return sum(piece.size for piece in pieces)
+
+
+def _copy(pieces: list[_Piece], file: BinaryIO, progress: Progress | None) -> None:
+    done, total = 0, _size(pieces)
+    for source, run in groupby(pieces, lambda piece: piece.source):
+        with source.open() as reader:
+            for _, offset, size in run:
+                for at in range(0, size, _PROGRESS_BYTES):
+                    length = min(_PROGRESS_BYTES, size - at)
+                    reader.copy_to(file, offset + at, length)
+                    done += length
+                    if progress is not None:
+                        progress(done, total)
