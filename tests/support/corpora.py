@@ -3,7 +3,8 @@
 import numpy as np
 import soundfile
 
-from sampletables.pipeline import Corpus
+from sampletables.pipeline import ByCount, Corpus, Loader
+from tests.support.encode import AudioSpec, VideoSpec, encode
 
 
 def ramp(count, first=0):
@@ -32,3 +33,31 @@ def feature_corpus(folder, lengths):
     for item, length in enumerate(lengths):
         np.save(folder / f"{item:02}.npy", np.stack([np.full(length, item), np.arange(length)], axis=1))
     return Corpus.scan(folder)
+
+
+def write_films(folder, frame_counts=(48, 36, 60), **options):
+    """Film i, at 25 frames a second, shows the barcodes from 64 i on and plays the chirp from 0 s on."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for film, frames in enumerate(frame_counts):
+        video = VideoSpec(frames=frames, first=64 * film, width=64, height=48, **options)
+        encode(folder / f"{film}.mp4", video, AudioSpec(samples=frames * 640, rate=16_000))
+    return folder
+
+
+def contents(batch):
+    """Each row's id and its real values in every stream, free of padding, for comparing batches."""
+    rows = []
+    for row, item in enumerate(batch.ids.tolist()):
+        values = []
+        for name, axis in batch.time_axes.items():
+            value = np.asarray(batch[name][row])
+            values.append(
+                (value if axis is None else value.take(range(batch.lengths[name][row]), axis - 1)).tobytes()
+            )
+        rows.append((item, *values))
+    return rows
+
+
+def whole_batch(corpus, *, seed=0, **streams):
+    """Every item, in order, as one batch."""
+    return Loader(corpus, streams, ByCount(len(corpus)), shuffle=False, seed=seed)[0]

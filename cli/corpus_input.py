@@ -1,0 +1,48 @@
+"""Opening the corpus that a command is given."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from sampletables.cli.output import progress_bar
+from sampletables.errors import MediaError, printable
+from sampletables.pipeline.corpus.corpus import Corpus
+from sampletables.pipeline.corpus.request import locate
+
+_REJECTED_SHOWN = 20
+
+sources_argument = click.argument("sources", metavar="DIR|MANIFEST|INDEX...", nargs=-1, required=True)
+root_option = click.option(
+    "--root", type=click.Path(file_okay=False), help="The folder that relative paths start from."
+)
+
+
+@contextmanager
+def refusals() -> Iterator[None]:
+    """Show the library's refusal of a corpus or a setting as one line."""
+    try:
+        yield
+    except ValueError as error:
+        raise MediaError(str(error)) from None
+
+
+def scan(sources: Sequence[str], **options: Any) -> Corpus:
+    with progress_bar("indexing") as update, refusals():
+        return Corpus.scan(sources[0] if len(sources) == 1 else sources, progress=update, **options)
+
+
+def require_items(corpus: Corpus, sources: Sequence[str]) -> Corpus:
+    """Report what was set aside, and fail if that is everything."""
+    lines = [f"{locate(corpus.root, path)}: {reason}" for path, reason in corpus.rejected]
+    if not len(corpus):
+        others = f" (and {len(lines) - 1} more files were set aside)" if len(lines) > 1 else ""
+        raise MediaError(lines[0] + others if lines else f"{sources[0]}: holds no MP4, WAV or feature files")
+    for line in lines[:_REJECTED_SHOWN]:
+        click.echo(printable(f"set aside {line}"), err=True)
+    if len(lines) > _REJECTED_SHOWN:
+        click.echo(
+            f'and {len(lines) - _REJECTED_SHOWN} more; "sampletables info --json" lists them', err=True
+        )
+    return corpus

@@ -1,0 +1,58 @@
+"""`info` on a folder, an index or a manifest."""
+
+import json
+import os
+from typing import Any
+
+import click
+
+from sampletables.cli.output import echo, print_table
+
+# The same as the corpus's, which `info` on a media file must not pay Arrow's import to learn.
+_LISTING_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet", ".scp")
+_INDEX_MAGIC = b"ARROW1"
+_TOTALS = ("items", "files", "frames", "audio_samples", "feature_frames")
+_TALLIES = ("video_codecs", "sizes", "frame_rates", "audio_codecs", "sample_rates", "channels")
+_TALLY_VALUES_SHOWN = 6
+
+
+def is_corpus(path: str) -> bool:
+    """Whether `path` is a folder, an index or a manifest, and not one media file."""
+    if not os.path.isfile(path):
+        return os.path.isdir(path)
+    with open(path, "rb") as file:
+        head = file.read(16)
+    # A media file is known by its content, whatever its name; a box size or chunk size has a zero byte.
+    binary = head[:4] in (b"RIFF", b"RIFX", b"RF64", b"BW64", b"riff") or head[:1] == b"\0"
+    return head.startswith(_INDEX_MAGIC) or (path.lower().endswith(_LISTING_SUFFIXES) and not binary)
+
+
+def corpus_summary(source: str, *, by: str | None = None) -> dict[str, Any]:
+    """`Corpus.summary`, with the source's name and the files that were set aside."""
+    from sampletables.cli.corpus_input import refusals, scan
+
+    corpus = scan([source])
+    with refusals():
+        summary = corpus.summary(by)
+    return {"source": source, **summary, "set_aside": [entry._asdict() for entry in corpus.rejected]}
+
+
+def print_corpus_summary(source: str, *, as_json: bool, by: str | None) -> None:
+    summary = corpus_summary(source, by=by)
+    if as_json:
+        click.echo(json.dumps(summary, indent=2))
+        return
+    echo(source)
+    totals = [name for name in _TOTALS if summary[name] or name in ("items", "files")]
+    header = [name.replace("_", " ") for name in (*totals, "hours")]
+    groups = [*summary.get("groups", {}).items(), ("total", summary)]
+    rows = [[name, *(f"{g[total]:,}" for total in totals), f"{g['hours']:,.4f}"] for name, g in groups]
+    print_table([summary.get("by", ""), *header], rows, right=header)
+    if lengths := summary["lengths_seconds"]:
+        echo("lengths: " + ", ".join(f"{name} {seconds:.2f} s" for name, seconds in lengths.items()))
+    for name in filter(summary.get, _TALLIES):
+        shown = [f"{value} ({count:,})" for value, count in summary[name].items()][:_TALLY_VALUES_SHOWN]
+        hidden = len(summary[name]) - len(shown)
+        echo(f"{name.replace('_', ' ')}: {', '.join(shown)}" + (f" and {hidden} more" if hidden else ""))
+    for entry in summary["set_aside"]:
+        echo(f"set aside {entry['path']}: {entry['reason']}")

@@ -1,0 +1,91 @@
+"""Decoders, corpora and the loader. Each name is imported when first used, with only what it needs."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sampletables.pipeline.corpus.catalog import Rejected
+    from sampletables.pipeline.corpus.corpus import Corpus
+    from sampletables.pipeline.corpus.item import Item
+    from sampletables.pipeline.decode.audio import AudioDecoder
+    from sampletables.pipeline.decode.video import VideoDecoder
+    from sampletables.pipeline.features.context import Context
+    from sampletables.pipeline.features.htk import HtkFeatures, read_htk, write_htk
+    from sampletables.pipeline.features.label_map import LabelMap
+    from sampletables.pipeline.features.logmel import LogMel
+    from sampletables.pipeline.features.mlf import Segment, read_mlf
+    from sampletables.pipeline.features.script import ScriptEntry, read_script, write_script
+    from sampletables.pipeline.loading.batch import Batch
+    from sampletables.pipeline.loading.loader import Loader
+    from sampletables.pipeline.plan.packing import Blocks, ByCount, ByDuration, Frames, Truncated
+    from sampletables.pipeline.streams.audio import Audio
+    from sampletables.pipeline.streams.features import Features
+    from sampletables.pipeline.streams.label import Label
+    from sampletables.pipeline.streams.stats import Failure, Stats
+    from sampletables.pipeline.streams.video import Video
+
+_MODULES = {
+    "corpus.catalog": ["Rejected"],
+    "corpus.corpus": ["Corpus"],
+    "corpus.item": ["Item"],
+    "decode.audio": ["AudioDecoder"],
+    "decode.video": ["VideoDecoder"],
+    "features.context": ["Context"],
+    "features.htk": ["HtkFeatures", "read_htk", "write_htk"],
+    "features.label_map": ["LabelMap"],
+    "features.logmel": ["LogMel"],
+    "features.mlf": ["Segment", "read_mlf"],
+    "features.script": ["ScriptEntry", "read_script", "write_script"],
+    "loading.batch": ["Batch"],
+    "loading.loader": ["Loader"],
+    "plan.packing": ["Blocks", "ByCount", "ByDuration", "Frames", "Truncated"],
+    "streams.audio": ["Audio"],
+    "streams.features": ["Features"],
+    "streams.label": ["Label"],
+    "streams.stats": ["Failure", "Stats"],
+    "streams.video": ["Video"],
+}
+
+__all__ = [
+    "Audio",
+    "AudioDecoder",
+    "Batch",
+    "Blocks",
+    "ByCount",
+    "ByDuration",
+    "Context",
+    "Corpus",
+    "Failure",
+    "Features",
+    "Frames",
+    "HtkFeatures",
+    "Item",
+    "Label",
+    "LabelMap",
+    "Loader",
+    "LogMel",
+    "Rejected",
+    "ScriptEntry",
+    "Segment",
+    "Stats",
+    "Truncated",
+    "Video",
+    "VideoDecoder",
+    "read_htk",
+    "read_mlf",
+    "read_script",
+    "write_htk",
+    "write_script",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            globals()[name] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,1 @@
+"""Corpora: finding files, indexing them, and deriving one corpus from another."""

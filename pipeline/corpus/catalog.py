@@ -1,0 +1,162 @@
+"""What a corpus holds, and the facts that are derived from it once."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from sampletables.media import Media
+from sampletables.pipeline.corpus import schema
+from sampletables.pipeline.corpus.columns import Columns, Slice
+from sampletables.pipeline.corpus.request import locate
+
+# What makes two corpora the same to a saved state. Labels may be corrected and files moved.
+_IDENTITY = ("first_frame", "num_frames", "first_sample", "num_samples", "first_feature", "num_features")
+_REMEMBERED_BYTES = 1 << 20
+
+
+class Rejected(NamedTuple):
+    """Something that was set aside, and why."""
+
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Catalog:
+    table: pa.Table
+    root: str
+    indexed_root: str
+    rejected: tuple[Rejected, ...] = ()
+    # The size and time of each file that was set aside for its content, so that it is not read again.
+    bad_stamps: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    # The distinct values of columns before any rows were dropped, so that subsets number classes alike.
+    remembered: Mapping[str, list[Any]] = field(default_factory=dict)
+    unwritten: Mapping[str, Media] = field(default_factory=dict)
+    # Set only while the table is exactly that of a stored index.
+    stored_fingerprint: str | None = None
+    index_path: str | None = None
+    release: Callable[[], None] | None = None
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getstate__(self) -> dict[str, Any]:
+        cached = ("columns", "_aids", "release")
+        return {name: value for name, value in vars(self).items() if name not in cached}
+
+    @cached_property
+    def columns(self) -> Columns:
+        return Columns(self.table, self.release)
+
+    @property
+    def visible(self) -> pa.Table:
+        """The table without the columns that only speed up planning."""
+        return self.table.select(schema.ITEM_SCHEMA.names + schema.user_columns(self.table))
+
+    @property
+    def is_split(self) -> bool:
+        return bool(self.table["clip_offset"].null_count < len(self))
+
+    def derive(self, table: pa.Table, **changes: Any) -> "Catalog":
+        """A catalog of other rows or columns, which remembers this one's classes."""
+        stored = {"stored_fingerprint": None, "index_path": None, "release": None}
+        return replace(self, **{"table": table, "remembered": self.vocabularies, **stored, **changes})
+
+    def column_named(self, name: str) -> str:
+        for spelling in (name, schema.column_name(name)):
+            if spelling in self.visible.column_names:
+                return spelling
+        own = ", ".join(schema.user_columns(self.table)) or "none"
+        raise ValueError(f"the corpus has no column {name!r}; besides the built-in ones it has: {own}")
+
+    def source(self, name: str | None) -> "Catalog":
+        """The items of a joined source, row for row, or without a name the corpus's own."""
+        if name is None:
+            return self
+        if (column := self.column_named(name)) not in schema.source_columns(self.table):
+            raise ValueError(f"the column {name!r} holds no files; add them with corpus.join(..., name=)")
+        table = schema.source_table(self.table[column])
+        return Catalog(table, self.root, self.indexed_root, unwritten=self.unwritten, release=self.release)
+
+    def describe(self, item: int) -> str:
+        """An item, as an error names it."""
+        key, path = (self.table[name][item].as_py() for name in ("key", "path"))
+        return f"{locate(self.root, path)} (item {item}, key {key!r})"
+
+    def vocabulary(self, name: str) -> list[Any]:
+        """The distinct labels of a column, those of dropped rows included."""
+        return self.remembered[name] if name in self.remembered else _distinct(self.table[name]).to_pylist()
+
+    @cached_property
+    def vocabularies(self) -> dict[str, list[Any]]:
+        """The vocabulary of each column that could hold classes. One of transcripts is too large to keep."""
+        found = dict(self.remembered)
+        for name in set(schema.user_columns(self.table)) - set(found):
+            kind = _leaves(self.table[name].slice(0, 0)).type
+            if kind == pa.string() or pa.types.is_integer(kind):
+                values = _distinct(self.table[name])
+                found.update({name: values.to_pylist()} if values.nbytes <= _REMEMBERED_BYTES else {})
+        return found
+
+    @cached_property
+    def fingerprint(self) -> str:
+        if self.stored_fingerprint:
+            return self.stored_fingerprint
+        fingerprint = Fingerprint()
+        for part in self.columns.slices():
+            fingerprint.update(part.table)
+        return fingerprint.hexdigest()
+
+    def aid(self, name: str) -> Columns:
+        """A table that has the column `BY_LENGTH` or `NEW_FILE`: the index's own if it stores them."""
+        if name in self.table.column_names:
+            return self.columns
+        if name not in self._aids:
+            self._aids[name] = Columns(pa.table({name: self.compute_aid(name)}))
+        return self._aids[name]
+
+    @cached_property
+    def _aids(self) -> dict[str, Columns]:
+        return {}
+
+    def compute_aid(self, name: str) -> NDArray[Any]:
+        if name == schema.BY_LENGTH:
+            return np.argsort(Slice(self.table)["duration"], kind="stable")
+        paths = self.table["path"]
+        new_file = np.ones(len(self), np.int8)
+        new_file[1:] = pc.not_equal(paths[1:], paths[:-1]).to_numpy() if len(self) > 1 else []
+        return new_file
+
+
+class Fingerprint:
+    """A hash of the items and their order, which is the same however the rows are fed to it."""
+
+    def __init__(self) -> None:
+        self._texts, self._numbers = hashlib.sha256(), hashlib.sha256()
+
+    def update(self, table: pa.Table) -> None:
+        for chunk in table["path"].chunks:
+            self._texts.update("".join(f"{path}\0" for path in chunk.to_pylist()).encode())
+        part = Slice(table)
+        numbers = np.stack([part[name] for name in (*_IDENTITY, "checksum")], axis=1)
+        self._numbers.update(numbers.astype("<i8", copy=False).data)
+
+    def hexdigest(self) -> str:
+        return hashlib.sha256(self._texts.digest() + self._numbers.digest()).hexdigest()[:32]
+
+
+def _leaves(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if column.type == schema.ALIGNMENT_TYPE:
+        return pc.struct_field(pc.list_flatten(column), "label")
+    return pc.list_flatten(column) if pa.types.is_list(column.type) else column
+
+
+def _distinct(column: pa.ChunkedArray) -> pa.Array:
+    return _leaves(column).unique().drop_null().sort()

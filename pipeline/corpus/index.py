@@ -1,0 +1,106 @@
+"""The index file: a catalog as one Arrow IPC file, which is opened by mapping it."""
+
+import functools
+import json
+import mmap
+import os
+from typing import Any
+
+import pyarrow as pa
+
+from sampletables.atomic import atomic_output
+from sampletables.errors import MalformedError, UnsupportedError
+from sampletables.pipeline.corpus import schema
+from sampletables.pipeline.corpus.catalog import Catalog, Rejected
+from sampletables.pipeline.corpus.request import absolute, is_url, locate
+
+INDEX_VERSION = 1
+_MAGIC = b"ARROW1"
+_METADATA_KEY = b"sampletables.index"
+# An index up to this size may stay resident, which is faster than mapping its pages again for each step.
+_RESIDENT_BYTES = 64 << 20
+
+
+def is_index(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(_MAGIC)) == _MAGIC
+
+
+def save_index(catalog: Catalog, path: str, *, overwrite: bool) -> None:
+    if catalog.unwritten:
+        raise ValueError(
+            "an index cannot hold an edit that is not written; store it with st.mp4.write and scan that file"
+        )
+    table = catalog.visible
+    for name in (schema.BY_LENGTH, schema.NEW_FILE):
+        stored = name in catalog.table.column_names
+        table = table.append_column(name, catalog.table[name] if stored else [catalog.compute_aid(name)])
+    table = table.replace_schema_metadata({_METADATA_KEY: json.dumps(_metadata(catalog, path))})
+    with atomic_output(path, overwrite=overwrite) as file, pa.ipc.new_file(file, table.schema) as writer:
+        writer.write_table(table)
+
+
+def _metadata(catalog: Catalog, path: str) -> dict[str, Any]:
+    folder = os.path.dirname(os.path.abspath(path))
+    return {
+        "version": INDEX_VERSION,
+        "fingerprint": catalog.fingerprint,
+        "root": catalog.root,
+        "root_from_index": None if is_url(catalog.root) else os.path.relpath(catalog.root, folder),
+        "indexed_root": catalog.indexed_root,
+        "rejected": catalog.rejected,
+        "bad_stamps": catalog.bad_stamps,
+        "classes": dict(sorted(catalog.vocabularies.items())),
+    }
+
+
+def load_index(path: str, root: str | None) -> Catalog:
+    with open(path, "rb") as file:
+        if file.read(len(_MAGIC)) != _MAGIC:
+            raise MalformedError(f'{path}: is not a corpus index; make one with "sampletables index"')
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    large = len(mapped) > _RESIDENT_BYTES and hasattr(mmap, "MADV_DONTNEED")
+    try:
+        table, metadata = _read(mapped, path)
+        return Catalog(
+            table,
+            absolute(root) if root else _find_root(table, metadata, path),
+            metadata["indexed_root"],
+            rejected=tuple(Rejected(*entry) for entry in metadata["rejected"]),
+            bad_stamps={name: (size, time) for name, (size, time) in metadata["bad_stamps"].items()},
+            remembered=metadata["classes"],
+            stored_fingerprint=metadata["fingerprint"],
+            index_path=os.path.abspath(path),
+            release=functools.partial(mapped.madvise, mmap.MADV_DONTNEED) if large else None,
+        )
+    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+        raise MalformedError(f"{path}: the index is damaged ({error}); index the corpus again") from None
+
+
+def _read(mapped: mmap.mmap, path: str) -> tuple[pa.Table, dict[str, Any]]:
+    reader = pa.ipc.open_file(pa.py_buffer(mapped), options=pa.ipc.IpcReadOptions(use_threads=False))
+    if _METADATA_KEY not in (reader.schema.metadata or {}):
+        raise MalformedError(f'{path}: is an Arrow file but not an index; make one with "sampletables index"')
+    metadata = json.loads(reader.schema.metadata[_METADATA_KEY])
+    if metadata["version"] != INDEX_VERSION:
+        raise UnsupportedError(
+            f"{path}: is an index of version {metadata['version']}, and this release reads version "
+            f"{INDEX_VERSION}; upgrade sampletables"
+        )
+    table = reader.read_all().replace_schema_metadata()
+    if table.select(schema.ITEM_SCHEMA.names).schema != schema.ITEM_SCHEMA:
+        raise ValueError("a built-in column has the wrong type")
+    table.validate()
+    return table, metadata
+
+
+def _find_root(table: pa.Table, metadata: dict[str, Any], path: str) -> str:
+    """The index may have moved with its corpus, or without it: look where the first item is."""
+    root: str = metadata["root"]
+    if metadata["root_from_index"] is None or not len(table):
+        return root
+    beside = os.path.abspath(os.path.join(os.path.dirname(path), metadata["root_from_index"]))
+    paths = (table["path"][row].as_py() for row in (0, len(table) // 2, -1))
+    return beside if any(os.path.exists(locate(beside, item)) for item in paths) else root

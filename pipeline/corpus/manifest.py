@@ -1,0 +1,147 @@
+"""Manifests: tables that list files, with optional start and end seconds and any other columns."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from sampletables.errors import MalformedError
+from sampletables.pipeline.corpus.delimited import parse_delimited
+from sampletables.pipeline.corpus.request import Listing, Request
+from sampletables.pipeline.corpus.schema import column_name
+from sampletables.pipeline.text import numbered_lines, read_text
+
+_WORKBOOK_SUFFIXES = {".xlsx", ".xls", ".ods"}
+MANIFEST_SUFFIXES = {".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet", *_WORKBOOK_SUFFIXES}
+PATH_NAMES = (
+    *("path", "file", "filename", "file_name", "filepath", "file_path", "audio_filepath", "audio_path"),
+    *("video_path", "url", "audio", "video", "wav"),
+)
+_TIME_UNITS = ("", "_seconds", "_sec", "_s", "_time", "_(s)", "_(seconds)")
+_START_NAMES = tuple(word + unit for word in ("start", "begin") for unit in _TIME_UNITS)
+_END_NAMES = tuple(word + unit for word in ("end", "stop") for unit in _TIME_UNITS)
+_CLOCK = re.compile(r"(?:([0-9]+):)?([0-9]+):([0-5]?[0-9](?:\.[0-9]*)?)")
+
+
+@dataclass(frozen=True)
+class Records:
+    """A table read from a file. `lines` places each row, where the file has lines."""
+
+    name: str
+    table: pa.Table
+    lines: Sequence[int] | None = None
+    decimal_comma: bool = False
+
+    def place(self, row: int) -> str:
+        return f"{self.name}: row {row + 1}" if self.lines is None else f"{self.name}: line {self.lines[row]}"
+
+    def find(self, names: Sequence[str]) -> str | None:
+        return next((name for name in names if name in self.table.column_names), None)
+
+
+def read_records(path: str, anchors: Sequence[str]) -> Records:
+    """Read CSV, TSV, JSON Lines or Parquet. `anchors` are the names by which a header row is known."""
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix in _WORKBOOK_SUFFIXES:
+        raise MalformedError(f"{path}: is a spreadsheet's own format; save it as CSV in UTF-8")
+    if suffix == ".parquet":
+        return _read_parquet(path)
+    if suffix in (".jsonl", ".ndjson", ".json"):
+        return _read_json_lines(path)
+    sheet = parse_delimited(read_text(path), path, anchors)
+    table = pa.table({name: pa.array(cells, pa.string()) for name, cells in sheet.columns.items()})
+    return Records(path, table, sheet.lines, decimal_comma=sheet.separator != ",")
+
+
+def table_of(rows: Sequence[Mapping[str, Any]], name: str) -> pa.Table:
+    """A column for every key that any row has."""
+    columns = {}
+    for key in dict.fromkeys(key for row in rows for key in row):
+        try:
+            columns[key] = pa.array([row.get(key) for row in rows])
+        except (pa.ArrowException, OverflowError, UnicodeError) as error:
+            raise MalformedError(f"{name}: the values of {key!r} are not all of one type: {error}") from None
+    return tidy(pa.table(columns), name)
+
+
+def tidy(table: pa.Table, name: str) -> pa.Table:
+    """The table with its column names in one spelling, and its text in one type."""
+    names = [column_name(title) for title in table.column_names]
+    if twice := [title for title in names if names.count(title) > 1]:
+        raise MalformedError(f"{name}: two columns are named {twice[0]!r}; rename one")
+    return pa.table([column.cast(_plain(column.type)) for column in table.columns], names=names)
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return _plain(kind.value_type)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(_plain(kind.value_type))
+    return pa.string() if kind in (pa.large_string(), pa.string_view()) else kind
+
+
+def _read_parquet(path: str) -> Records:
+    import pyarrow.parquet
+
+    with open(path, "rb") as file:
+        try:
+            table = pyarrow.parquet.ParquetFile(file).read(use_threads=False)
+        except (pa.ArrowException, OSError) as error:
+            raise MalformedError(f"{path}: is not a readable Parquet file: {error}") from None
+    return Records(path, tidy(table, path))
+
+
+def _read_json_lines(path: str) -> Records:
+    # Arrow's own reader would turn a label such as "2024-01-01" into a timestamp.
+    lines = numbered_lines(path)
+    rows = []
+    for number, line in lines:
+        try:
+            row = json.loads(line)
+        except (ValueError, RecursionError):
+            row = None
+        if not isinstance(row, dict):
+            raise MalformedError(f"{path}: line {number} is not a JSON object; write one on each line")
+        rows.append(row)
+    return Records(path, table_of(rows, path), [number for number, _ in lines])
+
+
+def list_manifest(path: str, root: str | None) -> Listing:
+    """Relative paths start from `root`, by default the manifest's folder."""
+    records = read_records(path, PATH_NAMES)
+    used = [records.find(names) for names in (PATH_NAMES, ["key"], _START_NAMES, _END_NAMES)]
+    if used[0] is None:
+        raise MalformedError(f"{path}: has no column 'path'; its columns are {records.table.column_names}")
+    cells = [records.table[name].to_pylist() if name else [None] * len(records.table) for name in used]
+    requests = []
+    for row, (file, key, start, end) in enumerate(zip(*cells, strict=True)):
+        if not isinstance(file, str) or not file:
+            raise MalformedError(f"{records.place(row)} names no file in the column {used[0]!r}")
+        start, end = _seconds(start, records, row), _seconds(end, records, row)
+        requests.append(Request(file.replace("\\", "/"), None if key is None else str(key), start, end))
+    others = records.table.drop_columns([name for name in used if name])
+    columns = dict(zip(others.column_names, others.columns, strict=True))
+    return Listing.under(root or os.path.dirname(path), requests, columns)
+
+
+def _seconds(cell: object, records: Records, row: int) -> float | None:
+    """Seconds from a number, or from text such as 1.5, 1,5 or 00:01:02.5."""
+    if cell is None or cell == "" or (isinstance(cell, float) and math.isnan(cell)):
+        return None
+    text = str(cell).replace(",", ".") if records.decimal_comma else str(cell)
+    try:
+        clock = _CLOCK.fullmatch(text)
+        whole = 3600 * int(clock[1] or 0) + 60 * int(clock[2]) if clock else 0
+        seconds = round(whole + float(clock[3]), 9) if clock else float(text)
+    except (ValueError, OverflowError):
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        raise MalformedError(
+            f"{records.place(row)}: {cell!r} is not a time; write seconds, such as 1.5, or HH:MM:SS.mmm"
+        )
+    return seconds

@@ -1,0 +1,141 @@
+"""Splitting every item into clips of a number of frames or seconds."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sampletables.opening import open as open_media
+from sampletables.pipeline.corpus import schema
+from sampletables.pipeline.corpus.catalog import Catalog, Rejected
+from sampletables.pipeline.corpus.columns import Slice
+from sampletables.pipeline.corpus.cutting import (
+    SLACK_SECONDS,
+    FrameClock,
+    FrameEdges,
+    Seconds,
+    begin_of,
+    cut,
+    frame_edges,
+    with_times,
+)
+from sampletables.pipeline.corpus.request import locate
+from sampletables.pipeline.corpus.stamp import changed
+from sampletables.pipeline.plan.hashing import Ints
+from sampletables.pipeline.plan.order import edges_of
+from sampletables.pipeline.plan.order import locate as locate_in
+
+MAX_CLIPS = 200_000_000
+# Clips are made this many at a time, so that only the result grows with their number.
+_CLIPS_AT_ONCE = 1 << 20
+
+
+@dataclass(frozen=True)
+class _Clips:
+    start: Seconds
+    end: Seconds
+    frames: tuple[Ints, Ints] | None = None
+
+
+@dataclass(frozen=True)
+class _ByFrames:
+    """Frames of the video, or of a feature file."""
+
+    size: int
+    edges_of: FrameEdges
+
+    def count(self, items: pa.Table, keep_tail: bool) -> Seconds:
+        rows = Slice(items)
+        clips = (rows["num_frames"] + rows["num_features"]) / self.size
+        return np.asarray(np.ceil(clips) if keep_tail else np.floor(clips))
+
+    def clips(self, items: pa.Table, numbers: Ints) -> _Clips:
+        rows, clock = Slice(items), FrameClock(items, self.edges_of)
+        low = rows["first_frame"] + rows["first_feature"]
+        first = low + numbers * self.size
+        stop = np.minimum(first + self.size, low + rows["num_frames"] + rows["num_features"])
+        period = rows["feature_period"]
+        start, end = (np.where(period > 0, edge * period, clock.time_of(edge)) for edge in (first, stop))
+        return _Clips(start, end, (first, stop))
+
+
+@dataclass(frozen=True)
+class _BySeconds:
+    """Seconds of the video if there is one: an audio track often outlasts it by a packet."""
+
+    size: float
+    edges_of: FrameEdges
+
+    def count(self, items: pa.Table, keep_tail: bool) -> Seconds:
+        begin, end = self._span(items)
+        if keep_tail:
+            return np.asarray(np.maximum(np.ceil((end - begin - SLACK_SECONDS) / self.size), 0))
+        return np.asarray(np.maximum(np.floor((end - begin + SLACK_SECONDS) / self.size), 0))
+
+    def clips(self, items: pa.Table, numbers: Ints) -> _Clips:
+        begin, end = self._span(items)
+        return _Clips(begin + numbers * self.size, np.minimum(begin + (numbers + 1) * self.size, end))
+
+    def _span(self, items: pa.Table) -> tuple[Seconds, Seconds]:
+        rows = Slice(items)
+        begin, video = begin_of(rows), rows["width"] > 0
+        end = begin + rows["duration"]
+        video_end = FrameClock(items, self.edges_of).time_of(rows["first_frame"] + rows["num_frames"])
+        begin = np.where(video, np.maximum(begin, rows["video_start"]), begin)
+        return begin, np.where(video, np.minimum(end, video_end), end)
+
+
+def split(catalog: Catalog, frames: int | None, seconds: float | None, keep_tail: bool) -> Catalog:
+    edges = functools.lru_cache(maxsize=1024)(functools.partial(_read_frame_edges, catalog))
+    rule = _ByFrames(int(frames), edges) if frames else _BySeconds(float(seconds or 0), edges)
+    table = catalog.visible.combine_chunks()
+    counts = rule.count(table, keep_tail)
+    if counts.sum() > MAX_CLIPS:
+        raise ValueError(f"that split gives {counts.sum():,.0f} clips, over {MAX_CLIPS:,}; make them longer")
+    clip_edges = edges_of(counts.astype(np.int64))
+    parts = [table.slice(0, 0)]
+    for first in range(0, int(clip_edges[-1]), _CLIPS_AT_ONCE):
+        clips = np.arange(first, min(first + _CLIPS_AT_ONCE, clip_edges[-1]))
+        parents = locate_in(clip_edges, clips)
+        parts.append(_cut_clips(table.take(parents), clips - clip_edges[parents], rule))
+    rejected = catalog.rejected + (_without_frames(catalog) if frames else ())
+    return catalog.derive(pa.concat_tables(parts[1:] or parts), rejected=rejected)
+
+
+def _cut_clips(items: pa.Table, numbers: Ints, rule: _ByFrames | _BySeconds) -> pa.Table:
+    rows, clips = Slice(items), rule.clips(items, numbers)
+    begin = begin_of(rows)
+    for name in schema.source_columns(items):
+        # A joined source is in step with its item from their first instants on.
+        source = schema.source_table(items[name])
+        shift = begin_of(Slice(source)) - begin
+        source = _as_clips(source, _Clips(clips.start + shift, clips.end + shift), rule.edges_of)
+        items = schema.with_column(items, name, schema.source_column(source))
+    keys = pc.binary_join_element_wise(items["key"], pa.array(numbers).cast(pa.string()), "#")
+    return schema.with_column(_as_clips(items, clips, rule.edges_of), "key", keys)
+
+
+def _as_clips(items: pa.Table, clips: _Clips, edges: FrameEdges) -> pa.Table:
+    rows = Slice(items)
+    offset = np.nan_to_num(rows["clip_offset"]) + clips.start - begin_of(rows)
+    items = cut(items, clips.start, clips.end, edges, clips.frames)
+    return with_times(items, start=clips.start, end=clips.end, clip_offset=offset)
+
+
+def _read_frame_edges(catalog: Catalog, path: str) -> Seconds:
+    location = locate(catalog.root, path)
+    video = (catalog.unwritten.get(path) or open_media(location)).video
+    if video is None:
+        raise changed(location)
+    return frame_edges(video)
+
+
+def _without_frames(catalog: Catalog) -> tuple[Rejected, ...]:
+    rows = Slice(catalog.table)
+    silent = np.flatnonzero((rows["width"] == 0) & (rows["feature_size"] == 0))
+    if len(catalog) and len(silent) == len(catalog):
+        raise ValueError("no item has video or feature frames to split by; use split(seconds=...)")
+    paths = catalog.columns.values("path", silent)
+    return tuple(Rejected(path, "has no video or feature frames to split by") for path in paths)

@@ -1,0 +1,107 @@
+"""Corpora made of the items of others: selections, partitions and concatenations."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sampletables.pipeline.corpus import schema
+from sampletables.pipeline.corpus.catalog import Catalog
+from sampletables.pipeline.corpus.request import is_url
+from sampletables.pipeline.plan.hashing import Ints, derive_key
+
+
+def select(catalog: Catalog, ids: Ints) -> Catalog:
+    return catalog.derive(catalog.visible.take(ids))
+
+
+def equals(column: pa.ChunkedArray, value: object, name: str) -> pa.ChunkedArray:
+    """Where the column has `value`, or any of a list of values. Text also matches a number's digits."""
+    values = list(value) if isinstance(value, list | tuple | set | frozenset | range) else [value]
+    try:
+        return pc.is_in(column, pa.array(values).cast(column.type))
+    except pa.ArrowException:
+        raise ValueError(f"{name}={value!r} cannot be compared with a column of {column.type}") from None
+
+
+def partition(catalog: Catalog, test: float, by: str | None, seed: int) -> tuple[Catalog, Catalog]:
+    """Groups are ranked by a hash of their value, so the items' order does not change where one goes."""
+    if not 0 < test < 1:
+        raise ValueError(f"test={test!r} is impossible; give the test set's share, between 0 and 1")
+    name = catalog.column_named(by or "path")
+    column = catalog.table[name].combine_chunks()
+    if column.null_count:
+        item = catalog.describe(pc.index(column.is_null(), True).as_py())
+        raise ValueError(f"{item} has no {name}; filter such items out before partitioning by it")
+    groups = column.dictionary_encode()
+    if len(groups.dictionary) < 2:
+        raise ValueError(
+            f"a partition needs two groups, and the corpus has {len(groups.dictionary)} by {name}"
+        )
+    key = derive_key(seed, "partition").to_bytes(8, "little")
+    hashes = [hashlib.blake2b(str(v).encode(), key=key).digest()[:8] for v in groups.dictionary.to_pylist()]
+    ranked = np.argsort(np.frombuffer(b"".join(hashes), "<u8"), kind="stable")
+    group_of_item = groups.indices.to_numpy()
+    totals = np.cumsum(np.bincount(group_of_item)[ranked])[:-1]
+    held_out = np.isin(group_of_item, ranked[: 1 + np.argmin(np.abs(totals - test * len(catalog)))])
+    return select(catalog, np.flatnonzero(~held_out)), select(catalog, np.flatnonzero(held_out))
+
+
+def concatenate(catalogs: Sequence[Catalog]) -> Catalog:
+    """A column that only some have is null in the others."""
+    if not catalogs:
+        raise ValueError("there are no corpora to concatenate")
+    roots = [catalog.root for catalog in catalogs]
+    local = [root for root in roots if not is_url(root)]
+    root = os.path.commonpath(local) if local else roots[0]
+    tables = [rebased(catalog.visible, catalog.root, root) for catalog in catalogs]
+    try:
+        table = pa.concat_tables(tables, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise ValueError(f"the corpora's columns do not agree: {error}") from None
+    if len(set(roots)) > 1 and len(table["key"].unique()) < len(table):
+        keys = [_prefixed(t["key"], _path_to(r, root)) for t, r in zip(tables, roots, strict=True)]
+        table = schema.with_column(table, "key", pa.chunked_array([c for key in keys for c in key.chunks]))
+    moved = any(catalog.root != catalog.indexed_root for catalog in catalogs)
+    return Catalog(
+        table,
+        root,
+        "" if moved else root,
+        rejected=tuple(dict.fromkeys(entry for catalog in catalogs for entry in catalog.rejected)),
+        remembered=_united_vocabularies(catalogs),
+        unwritten={path: media for catalog in catalogs for path, media in catalog.unwritten.items()},
+    )
+
+
+def rebased(table: pa.Table, old_root: str, new_root: str) -> pa.Table:
+    """The table with its relative paths, those of joined sources too, starting from `new_root`."""
+    if old_root == new_root:
+        return table
+    for name in schema.source_columns(table):
+        source = rebased(schema.source_table(table[name]), old_root, new_root)
+        table = schema.with_column(table, name, schema.source_column(source))
+    paths = table["path"]
+    fixed = pc.or_(pc.starts_with(paths, "/"), pc.match_substring(paths, "://"))
+    return schema.with_column(
+        table, "path", pc.if_else(fixed, paths, _prefixed(paths, _path_to(old_root, new_root)))
+    )
+
+
+def _path_to(folder: str, root: str) -> str:
+    return folder if is_url(folder) or is_url(root) else os.path.relpath(folder, root)
+
+
+def _prefixed(texts: pa.ChunkedArray, folder: str) -> pa.ChunkedArray:
+    return texts if folder == "." else pc.binary_join_element_wise(folder.rstrip("/"), texts, "/")
+
+
+def _united_vocabularies(catalogs: Sequence[Catalog]) -> dict[str, list[Any]]:
+    united = {}
+    for name in {name for catalog in catalogs for name in catalog.vocabularies}:
+        holders = [catalog for catalog in catalogs if name in catalog.table.column_names]
+        united[name] = sorted({value for catalog in holders for value in catalog.vocabulary(name)})
+    return united

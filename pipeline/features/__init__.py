@@ -1,0 +1,1 @@
+"""Feature files, label files and the transforms that compute features."""

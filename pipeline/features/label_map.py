@@ -1,0 +1,79 @@
+"""The label map: a text file with one label a line, whose line order gives the class numbers."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from sampletables.atomic import StrPath, atomic_output
+from sampletables.errors import MalformedError, UnsupportedError
+from sampletables.pipeline.text import read_text
+
+# Version 1 is the bare list that other tools also read and write. Any later one must start with this line.
+_VERSION_LINE = re.compile(r"# sampletables label map, version (\d+)")
+
+
+@dataclass(frozen=True, init=False)
+class LabelMap:
+    """`labels[n]` is the name of class `n`."""
+
+    labels: tuple[str, ...]
+    _numbers: dict[str, int] = field(repr=False, compare=False)
+
+    def __init__(self, labels: Iterable[object]) -> None:
+        names = tuple(str(label) for label in labels)
+        numbers = {name: number for number, name in enumerate(names)}
+        if len(numbers) < len(names):
+            raise ValueError(f"the label {Counter(names).most_common(1)[0][0]!r} is listed more than once")
+        object.__setattr__(self, "labels", names)
+        object.__setattr__(self, "_numbers", numbers)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.labels)
+
+    def __getitem__(self, number: int) -> str:
+        return self.labels[number]
+
+    def __contains__(self, label: object) -> bool:
+        return str(label) in self._numbers
+
+    def index(self, label: object) -> int:
+        """The class number of `label`."""
+        try:
+            return self._numbers[str(label)]
+        except KeyError:
+            raise ValueError(f"the label {str(label)!r} is not in the label map") from None
+
+    @classmethod
+    def load(cls, path: StrPath) -> "LabelMap":
+        name = os.fspath(path)
+        lines = [line.strip() for line in read_text(path).rstrip().split("\n")]
+        if version := _VERSION_LINE.fullmatch(lines[0]):
+            if version[1] != "1":
+                raise UnsupportedError(
+                    f"{name}: is a label map of version {version[1]}; upgrade sampletables"
+                )
+            del lines[0]
+        if not any(lines):
+            raise MalformedError(f"{name}: holds no labels; write one on each line")
+        if "" in lines:
+            raise MalformedError(
+                f"{name}: the line of class {lines.index('')} is empty, which leaves the numbers of the "
+                "later classes in doubt; remove it or name it"
+            )
+        try:
+            return cls(lines)
+        except ValueError as error:
+            raise MalformedError(f"{name}: {error}") from None
+
+    def save(self, path: StrPath) -> None:
+        """Never replaces a file: a model trained with the old map would silently get other classes."""
+        for label in self.labels:
+            if not label or label != label.strip() or re.search("[\r\n]", label):
+                raise ValueError(f"the label {label!r} is empty, or has a line break or outer spaces")
+        with atomic_output(path, overwrite=False) as file:
+            file.write("".join(f"{label}\n" for label in self.labels).encode())

@@ -1,0 +1,138 @@
+"""The log-mel spectrogram."""
+
+import functools
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from sampletables.pipeline.plan.hashing import Ints
+from sampletables.pipeline.settings import require_choice, require_int, require_positive
+
+Floats = NDArray[np.float32]
+
+# Spectra are computed this many frames at a time, so that their memory does not grow with the item.
+_FRAMES_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class LogMel:
+    """(channels, samples) -> float32 (frames, n_mels): the natural log of mel-weighted power.
+
+    Channels are averaged and the window is a periodic Hann. Lengths are in samples: the window defaults
+    to `n_fft`, or else 25 ms, and the hop to 10 ms. With `center`, frame i is centred on sample
+    `i * hop_length`, and what lies outside the item is zero. In a stream, `sample_rate` is the stream's.
+    """
+
+    n_mels: int = 80
+    _: KW_ONLY
+    sample_rate: int | None = None
+    n_fft: int | None = None
+    win_length: int | None = None
+    hop_length: int | None = None
+    f_min: float = 0.0
+    f_max: float | None = None
+    mel_scale: Literal["htk", "slaney"] = "htk"
+    center: bool = True
+    floor: float = 1e-10
+
+    def __post_init__(self) -> None:
+        for name in ("n_mels", "sample_rate", "n_fft", "win_length", "hop_length"):
+            if getattr(self, name) is not None:
+                require_int(f"LogMel {name}", getattr(self, name))
+        require_choice("LogMel mel_scale", self.mel_scale, ("htk", "slaney"))
+        require_positive("LogMel floor", self.floor)
+
+    def __call__(self, audio: ArrayLike, sample_rate: int | None = None) -> Floats:
+        rate = sample_rate or self.sample_rate
+        if rate is None:
+            raise ValueError("LogMel does not know the audio's rate; pass sample_rate=")
+        samples = np.atleast_2d(np.asarray(audio, np.float32))
+        bank = self.at_rate(rate)
+        return bank.compute(
+            samples, 0, range(int(bank.lengths(np.array(samples.shape[1])))), samples.shape[1]
+        )
+
+    def at_rate(self, sample_rate: int) -> "MelBank":
+        """These settings with every default filled in for audio at `sample_rate`."""
+        if self.sample_rate not in (None, sample_rate):
+            raise ValueError(
+                f"LogMel(sample_rate={self.sample_rate}) is given audio at {sample_rate} Hz; "
+                f"use Audio(sample_rate={self.sample_rate})"
+            )
+        return _bank(replace(self, sample_rate=sample_rate), sample_rate)
+
+
+class MelBank:
+    """`window` is (n_fft,) and `filters` (n_fft // 2 + 1, n_mels). Frame i starts at `i * hop - lead`."""
+
+    def __init__(self, settings: LogMel, sample_rate: int) -> None:
+        width = settings.win_length or settings.n_fft or max(1, round(0.025 * sample_rate))
+        self.n_fft = settings.n_fft or width
+        self.hop = settings.hop_length or max(1, round(0.01 * sample_rate))
+        self.lead = self.n_fft // 2 if settings.center else 0
+        self.floor = settings.floor
+        if width > self.n_fft:
+            raise ValueError(f"LogMel win_length={width} is longer than n_fft={self.n_fft}; raise n_fft")
+        self.window: Floats = np.zeros(self.n_fft, np.float32)
+        self.window[(self.n_fft - width) // 2 :][:width] = np.hanning(width + 1)[:-1]
+        self.filters = _mel_filters(settings, self.n_fft, sample_rate)
+
+    def lengths(self, samples: Ints) -> Ints:
+        frames = np.maximum(0, (samples + 2 * self.lead - self.n_fft) // self.hop + 1)
+        return np.where(samples > 0, frames, 0)
+
+    def needs(self, frames: range, total: int) -> range:
+        """The samples that `frames` depend on, of an item with `total`."""
+        first = frames.start * self.hop - self.lead
+        return range(min(max(first, 0), total), min(first + (len(frames) - 1) * self.hop + self.n_fft, total))
+
+    def compute(self, audio: Floats, offset: int, frames: range, total: int) -> Floats:
+        """`frames` of an item, given its samples from `offset` on."""
+        result = np.empty((len(frames), self.filters.shape[1]), np.float32)
+        if not frames:
+            return result
+        padded = np.zeros((len(frames) - 1) * self.hop + self.n_fft, np.float32)
+        inside = padded[offset - (frames.start * self.hop - self.lead) :][: audio.shape[1]]
+        inside[:] = (audio[0] if len(audio) == 1 else audio.mean(axis=0))[: len(inside)]
+        windows = np.lib.stride_tricks.sliding_window_view(padded, self.n_fft)[:: self.hop]
+        for first in range(0, len(frames), _FRAMES_AT_ONCE):
+            spectra = np.fft.rfft(windows[first : first + _FRAMES_AT_ONCE] * self.window)
+            result[first : first + _FRAMES_AT_ONCE] = (spectra.real**2 + spectra.imag**2) @ self.filters
+        return np.log(np.maximum(result, self.floor, out=result), out=result)
+
+
+_bank = functools.lru_cache(maxsize=16)(MelBank)
+
+
+def _mel_filters(settings: LogMel, n_fft: int, sample_rate: int) -> Floats:
+    """Triangles, evenly spaced in mel: of height 1 on HTK's scale, of equal area on Slaney's."""
+    low, high = settings.f_min, sample_rate / 2 if settings.f_max is None else settings.f_max
+    if not 0 <= low < high <= sample_rate / 2:
+        raise ValueError(
+            f"LogMel f_min={low:g}, f_max={high:g} is impossible at {sample_rate} Hz; "
+            f"keep 0 <= f_min < f_max <= {sample_rate / 2:g}"
+        )
+    spacing = _htk_corners if settings.mel_scale == "htk" else _slaney_corners
+    corners = spacing(np.array([low, high], np.float64), settings.n_mels + 2)
+    bins = np.fft.rfftfreq(n_fft, 1 / sample_rate)[:, None]
+    rising = (bins - corners[:-2]) / (corners[1:-1] - corners[:-2])
+    falling = (corners[2:] - bins) / (corners[2:] - corners[1:-1])
+    filters = np.maximum(0, np.minimum(rising, falling))
+    if settings.mel_scale == "slaney":
+        filters *= 2 / (corners[2:] - corners[:-2])
+    return np.asarray(filters, np.float32)
+
+
+def _htk_corners(hertz: NDArray[np.float64], count: int) -> NDArray[np.float64]:
+    low, high = np.log1p(hertz / 700)
+    return np.asarray(700 * np.expm1(np.linspace(low, high, count)))
+
+
+def _slaney_corners(hertz: NDArray[np.float64], count: int) -> NDArray[np.float64]:
+    """Linear up to 1 kHz, which is mel 15, then 27 mels to each factor of 6.4."""
+    step = np.log(6.4) / 27
+    low, high = np.minimum(hertz, 1000) * 0.015 + np.log(np.maximum(hertz, 1000) / 1000) / step
+    mels = np.linspace(low, high, count)
+    return np.asarray(np.where(mels < 15, mels / 0.015, 1000 * np.exp(step * (mels - 15))))

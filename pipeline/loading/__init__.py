@@ -1,0 +1,1 @@
+"""Running a plan: workers, prefetch, batches and the saved position."""

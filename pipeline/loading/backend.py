@@ -1,0 +1,52 @@
+"""Who builds a batch's columns: the CPU, or a device's back end, which is loaded by name here."""
+
+import importlib
+import re
+from typing import Protocol
+
+from sampletables.pipeline.loading.columns import ClipColumn, Column, LabelColumn, PaddedColumn
+from sampletables.pipeline.loading.pieces import PieceColumn
+from sampletables.pipeline.plan.packing import Frames, Packing, Truncated, size_at
+from sampletables.pipeline.settings import require_choice
+from sampletables.pipeline.streams.binding import BoundStream
+from sampletables.pipeline.streams.label import LabelStream
+from sampletables.pipeline.streams.video_stream import VideoStream
+from sampletables.pipeline.streams.work import Work
+
+
+class Backend(Protocol):
+    def column(self, stream: BoundStream, work: Work) -> Column:
+        """Called by the consumer's thread when a step is scheduled. A dropped step is just forgotten."""
+
+
+class CpuBackend:
+    def __init__(self, packing: Packing) -> None:
+        self._packing = packing
+        self.whole_rows = not isinstance(packing, Frames | Truncated)
+
+    def column(self, stream: BoundStream, work: Work) -> Column:
+        if isinstance(stream, LabelStream):
+            return LabelColumn(stream, work)
+        if isinstance(self._packing, Truncated):
+            return PieceColumn(stream, work, int(size_at(self._packing.length, work.epoch)))
+        if not self.whole_rows:
+            return PieceColumn(stream, work, None)
+        if isinstance(stream, VideoStream) and not stream.chain.stages:
+            return ClipColumn(stream, work)
+        return PaddedColumn(stream, work)
+
+
+def choose_backend(
+    packing: Packing, streams: dict[str, BoundStream], device: str, decoder: str, rank: int
+) -> Backend:
+    require_choice("decoder", decoder, ("auto", "cpu", "nvdec"))
+    cpu = CpuBackend(packing)
+    if device == "cpu":
+        if decoder == "nvdec":
+            raise ValueError('decoder="nvdec" leaves its frames on a GPU; pass device="cuda" with it')
+        return cpu
+    if not re.fullmatch(r"cuda(:[0-9]+)?", device):
+        raise ValueError(f'device={device!r} is unknown; use "cpu", "cuda" or "cuda:N"')
+    gpu = importlib.import_module("sampletables.gpu")
+    backend: Backend = gpu.loader_backend(cpu, streams, device=device, decoder=decoder, rank=rank)
+    return backend

@@ -1,0 +1,88 @@
+"""`Batch`: one rank's share of one step."""
+
+import copy
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sampletables.pipeline.plan.hashing import Ints
+
+Bools = NDArray[np.bool_]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Batch(dict[str, Any]):
+    """A dict of each stream's array, with what is known about the rows as attributes."""
+
+    epoch: int
+    #: The step's number in its epoch.
+    step: int
+    #: Each row's item in the corpus, and its key. An idle `Truncated` row has -1 and "".
+    ids: Ints
+    item_keys: list[str]
+    #: Rows that could not be read. They are zeros, and have length 0 in every stream.
+    failed: Bools
+    #: By stream, each row's real time steps; 1 or 0 where the stream has no time axis.
+    lengths: dict[str, Ints]
+    #: By stream, which axis of its array is time, if any is.
+    time_axes: dict[str, int | None]
+    #: Seconds in the file: (B, T) for video, and for audio (B,), of the first sample.
+    timestamps: dict[str, NDArray[np.float64]] = field(default_factory=dict)
+    sample_rates: dict[str, Ints] = field(default_factory=dict)
+    #: Each row's real samples: 1 for an item, or the frames of a `Frames` or `Truncated` row.
+    row_samples: Ints
+    #: The samples of all ranks. On several ranks it is as planned, since no rank sees another's failures.
+    global_num_samples: int
+    #: By stream, the time steps of all ranks, as planned. Left out where only reading would tell.
+    global_counts: dict[str, int]
+    #: Under `Frames` and `Truncated`, the number in its item of each row's first frame.
+    positions: Ints | None = None
+    #: Under `Truncated`, whether each row holds its sequence's first and last frame.
+    begin: Bools | None = None
+    end: Bools | None = None
+
+    @property
+    def num_samples(self) -> int:
+        """The real samples on this rank."""
+        return int(self.row_samples.sum())
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """By stream, the real time steps on this rank."""
+        return {name: int(lengths.sum()) for name, lengths in self.lengths.items()}
+
+    @property
+    def masks(self) -> dict[str, Bools]:
+        """By stream, True for what is real: (B, T), or (B,) where there is no time axis."""
+        return {name: self.mask(name) for name in self.lengths}
+
+    def mask(self, name: str) -> Bools:
+        """One of `masks`, without building the others."""
+        axis, lengths = self.time_axes[name], self.lengths[name]
+        return lengths > 0 if axis is None else np.arange(self[name].shape[axis]) < lengths[:, None]
+
+    @property
+    def gaps(self) -> Bools | None:
+        """Under `Truncated`, (rows, length): True where a row has no frame."""
+        if self.begin is None:
+            return None
+        return ~self.mask(next(name for name, axis in self.time_axes.items() if axis is not None))
+
+    def rows(self, start: int, stop: int) -> "Batch":
+        """A view of some rows, as a micro-batch. The global counts stay those of the whole step."""
+        part, chosen = copy.copy(self), slice(start, stop)
+        part.update({name: value[chosen] for name, value in self.items()})
+        for name in ("ids", "item_keys", "failed", "row_samples", "positions", "begin", "end"):
+            if (value := getattr(self, name)) is not None:
+                setattr(part, name, value[chosen])
+        for name in ("lengths", "timestamps", "sample_rates"):
+            setattr(part, name, {stream: value[chosen] for stream, value in getattr(self, name).items()})
+        return part
+
+    def __repr__(self) -> str:
+        shapes = ", ".join(f"{name}={getattr(value, 'shape', (len(value),))}" for name, value in self.items())
+        return f"Batch(epoch={self.epoch}, step={self.step}, rows={len(self.ids)}, {shapes})".replace(
+            ", )", ")"
+        )

@@ -1,0 +1,184 @@
+"""Running steps ahead of the consumer, within a number of bytes, and handing them over in order."""
+
+from collections import defaultdict, deque
+from collections.abc import Generator, Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sampletables.limits import Limits
+from sampletables.pipeline.corpus.catalog import Catalog
+from sampletables.pipeline.loading.assembly import Assembly
+from sampletables.pipeline.loading.backend import Backend
+from sampletables.pipeline.loading.workers import Workers
+from sampletables.pipeline.plan.packing import Packing, Truncated, size_at
+from sampletables.pipeline.plan.step import Epoch, Step
+from sampletables.pipeline.streams.binding import BoundStream
+from sampletables.pipeline.streams.caches import Codecs, Files, Sequences
+from sampletables.pipeline.streams.label import LabelStream
+from sampletables.pipeline.streams.stats import Stats
+from sampletables.pipeline.streams.video_stream import VideoStream
+from sampletables.pipeline.streams.work import Work
+
+# A step without video is cheap, and is one job unless it is this large.
+_SHARED_STEP_BYTES = 4 << 20
+# A file's clips form one run for this long, so that a long file can occupy several workers.
+_RUN_SECONDS = 60
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """All that running a step takes from its loader."""
+
+    catalog: Catalog
+    streams: dict[str, BoundStream]
+    packing: Packing
+    backend: Backend
+    seed: int
+    rank: int
+    world_size: int
+    limits: Limits
+    stats: Stats = field(default_factory=Stats)
+
+
+@dataclass
+class _Planned:
+    number: int
+    whole: Step
+    work: Work
+    size_bytes: int
+
+
+class Prefetcher:
+    """Iterates over the `numbers` of an epoch's steps, each assembled. It must be closed."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        epoch: int,
+        plan: Epoch,
+        numbers: range,
+        caches: tuple[Files, Sequences],
+        workers: int,
+        budget_bytes: int,
+    ) -> None:
+        self._setup, self._epoch, self._plan = setup, epoch, plan
+        self._files, self._sequences = caches
+        self._codecs = Codecs()
+        self._has_video = any(isinstance(stream, VideoStream) for stream in setup.streams.values())
+        self._worker_count, self._workers = workers, Workers(workers)
+        self._budget_bytes = budget_bytes
+        self._planned = self._plan_ahead(numbers)
+        self._waiting: _Planned | None = None
+        self._running: deque[tuple[Assembly, int]] = deque()
+        #: The size of the last batch, which is all that tells what users' functions will return.
+        self.seen_bytes = 0
+
+    def __iter__(self) -> Iterator[Assembly]:
+        self._workers.start()
+        self._top_up()
+        while self._running:
+            self._running[0][0].wait()
+            assembly, _ = self._running.popleft()
+            if self._worker_count:
+                self._top_up()
+            yield assembly
+            del assembly
+            self._top_up()
+
+    def close(self) -> None:
+        self._workers.close()
+        self._running.clear()
+        self._planned.close()
+
+    def _top_up(self) -> None:
+        """One step runs whatever its size. Past a few steps for each worker, more would gain nothing."""
+        while len(self._running) < 2 * self._worker_count + 1:
+            self._waiting = self._waiting or next(self._planned, None)
+            if self._waiting is None:
+                return
+            sizes = [size for _, size in self._running] + [self._waiting.size_bytes]
+            if self._running and sum(max(size, self.seen_bytes) for size in sizes) > self._budget_bytes:
+                return
+            planned, self._waiting = self._waiting, None
+            self._start(planned)
+
+    def _start(self, planned: _Planned) -> None:
+        setup, workers = self._setup, self._workers
+        setup.limits.check(
+            "decoded_bytes", planned.size_bytes, f"step {planned.number} of {setup.catalog.root}"
+        )
+        assembly = Assembly(
+            planned.number, planned.whole, planned.work, setup.catalog, setup.streams, setup.backend
+        )
+        self._running.append((assembly, planned.size_bytes))
+        workers.submit(assembly.jobs(self._groups(planned), lambda: workers.stopping))
+
+    def _plan_ahead(self, numbers: range) -> Generator[_Planned, None, None]:
+        """A step is complete once the next is known, which says what codecs to keep open."""
+        current = None
+        for number in numbers:
+            following = self._plan_step(number)
+            if current:
+                _mark_continued(current.work, following.work.runs)
+                yield current
+            current = following
+        if current:
+            _mark_continued(current.work, None)
+            yield current
+
+    def _plan_step(self, number: int) -> _Planned:
+        setup, whole = self._setup, self._plan.step(number)
+        share = whole.share(setup.rank, setup.world_size)
+        work = Work(share, setup.seed, self._epoch, self._files, self._codecs, self._sequences, setup.stats)
+        work.runs = self._runs(work) if self._has_video else None
+        size_bytes = sum(self._row_bytes(stream, work) for stream in setup.streams.values()) * len(share.ids)
+        return _Planned(number, whole, work, size_bytes)
+
+    def _runs(self, work: Work) -> list[Any] | None:
+        step, catalog = work.step, self._setup.catalog
+        if step.runs is not None or step.starts is not None:
+            runs: list[Any] = (step.ids if step.runs is None else step.runs).tolist()
+            return runs
+        if not catalog.is_split:
+            return None
+        rows = work.rows(catalog)
+        stretches = np.nan_to_num(rows["clip_offset"]) // _RUN_SECONDS
+        return list(zip(rows.values("path"), stretches.tolist(), strict=True))
+
+    def _row_bytes(self, stream: BoundStream, work: Work) -> int:
+        packing = self._setup.packing
+        if isinstance(stream, LabelStream):
+            return stream.row_bytes
+        if work.step.starts is not None:
+            steps = size_at(packing.length, self._epoch) if isinstance(packing, Truncated) else 1
+            return int(steps * stream.step_bytes)
+        longest = max(stream.fixed_length, stream.raw_lengths(work.rows(stream.catalog)).max(initial=0))
+        return int(stream.chain.lengths(np.array(longest)) * stream.step_bytes)
+
+    def _groups(self, planned: _Planned) -> list[tuple[Hashable | None, list[int]]]:
+        """The rows of each job. Those of one run are read in time order, by one worker."""
+        work = planned.work
+        if work.runs is not None:
+            return [(run, rows) for run, rows in _rows_by_run(work).items()]
+        rows = np.flatnonzero(work.step.ids >= 0).tolist()
+        if self._has_video:
+            return [(None, [row]) for row in rows]
+        parts = max(self._worker_count, 1) if planned.size_bytes > _SHARED_STEP_BYTES else 1
+        return [(None, rows[part::parts]) for part in range(parts)]
+
+
+def _rows_by_run(work: Work) -> dict[Hashable, list[int]]:
+    step, groups = work.step, defaultdict(list)
+    for row in np.lexsort([step.ids] if step.starts is None else [step.starts, step.ids]).tolist():
+        if work.runs and step.ids[row] >= 0:
+            groups[work.runs[row]].append(row)
+    return groups
+
+
+def _mark_continued(work: Work, next_runs: list[Any] | None) -> None:
+    if work.runs is not None:
+        work.keep, continued = [True] * len(work.runs), set(next_runs or ())
+        for run, rows in _rows_by_run(work).items():
+            work.keep[rows[-1]] = run in continued

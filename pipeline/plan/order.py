@@ -1,0 +1,64 @@
+"""The order of an epoch's items or frames: a function from positions to indices."""
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+
+from sampletables.pipeline.plan.hashing import Ints, derive_key
+from sampletables.pipeline.plan.packing import Blocks, Shuffle
+from sampletables.pipeline.plan.permutation import Permutation
+
+Order = Callable[[Ints], Ints]
+
+
+def edges_of(sizes: Ints) -> Ints:
+    """Where each of the sizes starts when they are laid end to end, then their total."""
+    edges = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=edges[1:])
+    return edges
+
+
+def locate(edges: Ints, positions: Ints) -> Ints:
+    """The span between `edges` that holds each position. Empty spans hold none."""
+    return np.searchsorted(edges, positions, side="right") - 1
+
+
+def item_order(count: int, shuffle: Shuffle, key: int) -> Order:
+    if isinstance(shuffle, Blocks):
+        return _WindowedBlocks(np.append(np.arange(0, count, shuffle.size), count), shuffle.window, key)
+    return Permutation(count, key) if shuffle == "full" else lambda positions: positions
+
+
+def frame_order(item_edges: Ints, shuffle: Shuffle, key: int) -> Order:
+    """An order of the frames of all items. A block is still a number of items."""
+    if isinstance(shuffle, Blocks):
+        return _WindowedBlocks(
+            np.append(item_edges[: -1 : shuffle.size], item_edges[-1]), shuffle.window, key
+        )
+    return item_order(int(item_edges[-1]), shuffle, key)
+
+
+class _WindowedBlocks:
+    """Permutes the blocks between `edges`, then everything inside each `window` of them."""
+
+    def __init__(self, edges: Ints, window: int, key: int) -> None:
+        count = len(edges) - 1
+        blocks = Permutation(count, key)(np.arange(count))
+        self._key = key
+        self._sources = edges[blocks]
+        self._edges = edges_of(np.diff(edges)[blocks])
+        self._windows = np.append(self._edges[:-1:window], self._edges[-1])
+
+    def __call__(self, positions: Ints) -> Ints:
+        """`positions` must ascend."""
+        windows = locate(self._windows, positions)
+        cuts = np.flatnonzero(np.diff(windows, prepend=-1, append=-1)).tolist()
+        mixed = np.empty_like(positions)
+        for first, stop in itertools.pairwise(cuts):
+            window = int(windows[first])
+            low, high = self._windows[window : window + 2].tolist()
+            inside = Permutation(high - low, derive_key(self._key, "window", window))
+            mixed[first:stop] = low + inside(positions[first:stop] - low)
+        blocks = locate(self._edges, mixed)
+        return self._sources[blocks] + mixed - self._edges[blocks]

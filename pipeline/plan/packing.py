@@ -1,0 +1,110 @@
+"""The settings that say how large a step is and how items are shuffled."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+
+from sampletables.pipeline.settings import require_int, require_positive
+
+_Size = TypeVar("_Size", int, float)
+Counts = int | Sequence[int] | Mapping[int, int]
+Seconds = float | Sequence[float] | Mapping[int, float]
+
+
+def schedule(sizes: _Size | Sequence[_Size] | Mapping[int, _Size]) -> list[tuple[int, _Size]]:
+    """(first epoch, size) pairs in order, from one size, a size per epoch, or `{first epoch: size}`."""
+    if isinstance(sizes, Mapping):
+        return sorted(sizes.items())
+    if isinstance(sizes, Sequence):
+        return list(enumerate(sizes))
+    return [(0, sizes)]
+
+
+def size_at(sizes: _Size | Sequence[_Size] | Mapping[int, _Size], epoch: int) -> _Size:
+    """The size in force at `epoch`. The last one lasts for ever."""
+    return [size for first, size in schedule(sizes) if first <= epoch][-1]
+
+
+def _check_schedule(name: str, sizes: Seconds, *, whole: bool = True) -> None:
+    pairs = schedule(sizes)
+    if not pairs or pairs[0][0] != 0:
+        raise ValueError(f"{name}={sizes!r} gives no size for epoch 0; start the schedule there")
+    for _, size in pairs:
+        if whole:
+            require_int(name, size)
+        else:
+            require_positive(name, size)
+
+
+@dataclass(frozen=True)
+class ByCount:
+    """`count` items in each global step; the last step of an epoch holds the rest."""
+
+    count: Counts
+
+    def __post_init__(self) -> None:
+        _check_schedule("ByCount count", self.count)
+
+
+@dataclass(frozen=True)
+class ByDuration:
+    """Items of similar length, at most `seconds` in each global step, padding included."""
+
+    seconds: Seconds
+
+    def __post_init__(self) -> None:
+        _check_schedule("ByDuration seconds", self.seconds, whole=False)
+
+
+@dataclass(frozen=True)
+class Frames:
+    """`count` single frames in each global step, drawn across items."""
+
+    count: Counts
+
+    def __post_init__(self) -> None:
+        _check_schedule("Frames count", self.count)
+
+
+@dataclass(frozen=True)
+class Truncated:
+    """`rows` sequences side by side, `length` frames at a time. A row carries on in the next step."""
+
+    rows: Counts
+    length: Counts
+
+    def __post_init__(self) -> None:
+        _check_schedule("Truncated rows", self.rows)
+        _check_schedule("Truncated length", self.length)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blocks:
+    """Shuffle blocks of `size` neighbouring items, and mix the items of `window` blocks at a time.
+
+    On a split corpus each row of a step works through one block at a time, so the rows are the window.
+    """
+
+    size: int = 64
+    window: int = 16
+
+    def __post_init__(self) -> None:
+        require_int("Blocks size", self.size)
+        require_int("Blocks window", self.window)
+
+
+Packing = ByCount | ByDuration | Frames | Truncated
+Shuffle = Literal["none", "full"] | Blocks
+
+
+def resolve_shuffle(shuffle: bool | str | Blocks | None, *, is_split: bool) -> Shuffle:
+    """The mode that a `shuffle=` argument stands for."""
+    if isinstance(shuffle, Blocks):
+        return shuffle
+    if shuffle in (False, None, "none"):
+        return "none"
+    if shuffle == "blocks" or (shuffle is True and is_split):
+        return Blocks()
+    if shuffle in (True, "full"):
+        return "full"
+    raise ValueError(f'shuffle={shuffle!r} is unknown; use True, False, "full", "blocks" or Blocks(...)')

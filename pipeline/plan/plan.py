@@ -1,0 +1,101 @@
+"""The plan: each epoch's steps, as a pure function of the items, the settings and the seed."""
+
+from typing import Protocol
+
+import numpy as np
+
+from sampletables.pipeline.plan.buckets import Bucket, BucketedItems, cut_buckets, items_per_step
+from sampletables.pipeline.plan.counted import CountedFrames, CountedItems
+from sampletables.pipeline.plan.hashing import Ints, derive_key
+from sampletables.pipeline.plan.lanes import Lanes
+from sampletables.pipeline.plan.order import frame_order, item_order
+from sampletables.pipeline.plan.packing import (
+    Blocks,
+    ByCount,
+    ByDuration,
+    Frames,
+    Packing,
+    Shuffle,
+    Truncated,
+    schedule,
+    size_at,
+)
+from sampletables.pipeline.plan.step import Epoch
+from sampletables.pipeline.plan.truncated import TruncatedRows
+
+PLAN_VERSION = 1
+
+
+class Items(Protocol):
+    """What a plan may ask about a corpus. Each packing asks only for what it needs."""
+
+    @property
+    def count(self) -> int: ...
+
+    @property
+    def file_edges(self) -> Ints | None:
+        """For a split corpus, where each run of one file's clips starts, then the count."""
+
+    @property
+    def frame_edges(self) -> Ints:
+        """Where each item's frames start when all are numbered through, then their total."""
+
+    def by_length(self, positions: Ints) -> Ints:
+        """The items at these positions when sorted by length, shortest first."""
+
+    def seconds(self, item: int) -> float: ...
+
+    def name(self, item: int) -> str: ...
+
+
+class Plan:
+    def __init__(self, items: Items, packing: Packing, shuffle: Shuffle, seed: int) -> None:
+        self._items, self._packing, self._shuffle, self._seed = items, packing, shuffle, seed
+        self._buckets: dict[float, list[Bucket]] = {}
+        if isinstance(packing, Frames | Truncated) and not items.frame_edges[-1]:
+            raise ValueError("no item has a single frame, so there is nothing to cut into steps")
+        if isinstance(packing, ByDuration):
+            self._check_longest_fits(min(float(seconds) for _, seconds in schedule(packing.seconds)))
+
+    def epoch(self, number: int) -> Epoch:
+        items, packing, shuffle = self._items, self._packing, self._shuffle
+        key = derive_key(self._seed, number, "order")
+        if isinstance(packing, ByCount):
+            count = int(size_at(packing.count, number))
+            lanes = self._lanes(count, key)
+            return lanes or CountedItems(items.count, count, item_order(items.count, shuffle, key))
+        if isinstance(packing, ByDuration):
+            return self._by_duration(float(size_at(packing.seconds, number)), key)
+        if isinstance(packing, Frames):
+            order = frame_order(items.frame_edges, shuffle, key)
+            return CountedFrames(items.frame_edges, int(size_at(packing.count, number)), order)
+        rows, length = int(size_at(packing.rows, number)), int(size_at(packing.length, number))
+        return TruncatedRows(items.frame_edges, rows, length, item_order(items.count, shuffle, key))
+
+    def _lanes(self, rows: int, key: int) -> Lanes | None:
+        if isinstance(self._shuffle, Blocks) and (edges := self._items.file_edges) is not None:
+            return Lanes(edges, rows, self._shuffle.size, key)
+        return None
+
+    def _by_duration(self, seconds: float, key: int) -> Epoch:
+        count = self._items.count
+        # The clips of a split corpus are about equally long, so they need no buckets.
+        if lanes := self._lanes(items_per_step(seconds, self._length_at(count - 1), count), key):
+            return lanes
+        if seconds not in self._buckets:
+            self._buckets[seconds] = cut_buckets(count, self._length_at, seconds)
+        return BucketedItems(self._buckets[seconds], self._items.by_length, self._shuffle, key)
+
+    def _item_at(self, position: int) -> int:
+        return int(self._items.by_length(np.array([position]))[0])
+
+    def _length_at(self, position: int) -> float:
+        return self._items.seconds(self._item_at(position))
+
+    def _check_longest_fits(self, seconds: float) -> None:
+        longest = self._item_at(self._items.count - 1)
+        if (length := self._items.seconds(longest)) > seconds * (1 + 1e-9):
+            raise ValueError(
+                f"{self._items.name(longest)} lasts {length:g} s, more than a whole step of "
+                f"ByDuration(seconds={seconds:g}); raise seconds, or split or filter the corpus"
+            )

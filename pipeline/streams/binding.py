@@ -1,0 +1,82 @@
+"""Binding a loader's streams to its corpus and to each other, and refusing those that cannot work."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from sampletables.pipeline.corpus.catalog import Catalog
+from sampletables.pipeline.corpus.schema import source_columns
+from sampletables.pipeline.plan.hashing import Ints
+from sampletables.pipeline.streams.audio import Audio
+from sampletables.pipeline.streams.audio_stream import AudioStream
+from sampletables.pipeline.streams.bound import Labelled, TimedStream
+from sampletables.pipeline.streams.features import Features, FeatureStream
+from sampletables.pipeline.streams.frame_labels import FrameLabelStream
+from sampletables.pipeline.streams.label import Classes, Label, LabelStream
+from sampletables.pipeline.streams.video import Video
+from sampletables.pipeline.streams.video_stream import VideoStream
+
+Stream = Video | Audio | Features | Label
+BoundStream = TimedStream[Any] | LabelStream
+
+
+def bind(streams: Mapping[str, Stream], catalog: Catalog, *, in_pieces: bool) -> dict[str, BoundStream]:
+    """`in_pieces` is for packings that cut items, whose streams all run through the whole item."""
+    if not isinstance(streams, Mapping) or not all(isinstance(stream, Stream) for stream in streams.values()):
+        raise TypeError(f"streams must map names to Video(), Audio(), Features() or Label(), not {streams!r}")
+    media: dict[str, Labelled[Any]] = {}
+    videos = {
+        n: VideoStream(n, s, catalog.source(s.source)) for n, s in streams.items() if isinstance(s, Video)
+    }
+    for name, stream in streams.items():
+        if isinstance(stream, Video):
+            media[name] = videos[name]
+        elif isinstance(stream, Audio):
+            leaders = sorted(videos.values(), key=lambda video: video.video.view != stream.view)
+            leader = leaders[0] if leaders and not in_pieces else None
+            media[name] = AudioStream(name, stream, catalog.source(stream.source), leader)
+        elif isinstance(stream, Features):
+            joined = "features" if "features" in source_columns(catalog.table) else None
+            media[name] = FeatureStream(name, stream, catalog.source(stream.source or joined))
+    return {
+        name: _bind_label(name, stream, catalog, media) if isinstance(stream, Label) else media[name]
+        for name, stream in streams.items()
+    }
+
+
+def _bind_label(name: str, label: Label, catalog: Catalog, media: dict[str, Labelled[Any]]) -> BoundStream:
+    classes = None if label.kind in ("number", "text") else Classes(label, catalog)
+    if classes is None or classes.kind != "frames":
+        return LabelStream(name, label, catalog, classes)
+    if label.along is not None and label.along not in media:
+        raise ValueError(f"stream {name!r}: along={label.along!r} is none of the timed streams {list(media)}")
+    leader = media[label.along] if label.along else next(iter(media.values()), None)
+    return FrameLabelStream(name, label, catalog, classes, leader)
+
+
+def shared_frame_edges(streams: list[TimedStream[Any]], packing: str) -> Ints:
+    """Where each item's frames start when all are numbered through. Every stream must agree."""
+    if not streams:
+        raise ValueError(f"{packing} cuts a time axis, and no stream has one; add Features, Audio or Video")
+    for stream in streams:
+        if stream.is_window:
+            raise ValueError(
+                f"{packing} goes through whole items, but the stream {stream.name!r} takes a window of each; "
+                "leave out its frames= or seconds="
+            )
+    edges = np.zeros(len(streams[0].catalog) + 1, np.int64)
+    for parts in zip(*(stream.catalog.columns.slices() for stream in streams), strict=True):
+        first, lengths = parts[0].first, streams[0].lengths(parts[0])
+        for stream, part in zip(streams[1:], parts[1:], strict=True):
+            other = stream.lengths(part)
+            if len(differ := np.flatnonzero(other != lengths)):
+                row = int(differ[0])
+                raise ValueError(
+                    f"{packing} needs its streams to share a time axis, but for "
+                    f"{streams[0].catalog.describe(first + row)}, {streams[0].name!r} has {lengths[row]} "
+                    f"steps and {stream.name!r} has {other[row]}; give them one frame rate, or use ByCount "
+                    "or ByDuration"
+                )
+        edges[first + 1 : first + 1 + len(lengths)] = edges[first] + np.cumsum(lengths)
+    return edges

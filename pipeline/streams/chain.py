@@ -1,0 +1,109 @@
+"""A stream's transforms, applied to a whole item or to just the part that a step needs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from sampletables.pipeline.features.context import Context
+from sampletables.pipeline.features.logmel import LogMel, MelBank
+from sampletables.pipeline.plan.hashing import Ints
+
+Array = NDArray[Any]
+Function = Callable[[Array, np.random.Generator], ArrayLike]
+Transform = LogMel | Context | Function
+Transforms = Transform | Sequence[Transform]
+
+
+def as_tuple(transforms: Transforms) -> tuple[Transform, ...]:
+    stages = tuple(transforms) if isinstance(transforms, Sequence) else (transforms,)
+    for stage in stages:
+        if not callable(stage) or isinstance(stage, type):
+            raise ValueError(
+                f"{stage!r} is not a transform; give LogMel(), Context(...) or function(array, rng)"
+            )
+    return stages
+
+
+class Chain:
+    """Time is the last axis of audio, and the first of everything else.
+
+    `sample_rate` marks the input as audio; it is 0 if the items' rates differ.
+    """
+
+    def __init__(self, stream: str, transforms: Transforms = (), sample_rate: int | None = None) -> None:
+        self._stream = stream
+        self.stages: list[MelBank | Context | Function] = []
+        self.time_axis = 0 if sample_rate is None else -1
+        for transform in as_tuple(transforms):
+            self.stages.append(self._bind(transform, sample_rate))
+            if isinstance(transform, LogMel):
+                self.time_axis = 0
+            else:
+                self.time_axis = getattr(transform, "time_axis", self.time_axis)
+        self._known = [stage for stage in self.stages if isinstance(stage, MelBank | Context)]
+        #: Whether a user's function is among the stages, so that lengths are known only after it has run.
+        self.opaque = len(self._known) < len(self.stages)
+        self.mel = next((stage for stage in self.stages if isinstance(stage, MelBank)), None)
+        self.last_context = self.stages[-1] if self.stages and isinstance(self.stages[-1], Context) else None
+
+    def _bind(self, transform: Transform, sample_rate: int | None) -> MelBank | Context | Function:
+        if isinstance(transform, LogMel):
+            if self.time_axis == 0:
+                raise ValueError(
+                    f"stream {self._stream!r}: LogMel needs audio; use it once, in an Audio stream"
+                )
+            if not sample_rate:
+                raise ValueError(
+                    f"stream {self._stream!r}: LogMel needs one rate, and the items have several; "
+                    "pass Audio(sample_rate=...)"
+                )
+            return transform.at_rate(sample_rate)
+        if isinstance(transform, Context) and self.time_axis != 0:
+            raise ValueError(
+                f"stream {self._stream!r}: Context stacks frames, not audio; put LogMel before it"
+            )
+        return transform
+
+    def lengths(self, raw: Ints) -> Ints:
+        """The lengths that come out, if functions keep the lengths that they are given."""
+        for stage in self._known:
+            raw = stage.lengths(raw)
+        return raw
+
+    def empty(self, raw: Array) -> Array:
+        """What a row of no length looks like. Functions are not troubled with one."""
+        for stage in self._known:
+            raw = stage.compute(raw, 0, range(0), 0)
+        return raw
+
+    def whole(
+        self, array: Array, generator: Callable[[int], np.random.Generator], stop: int | None = None
+    ) -> Array:
+        """Apply the stages before `stop` to a whole item."""
+        for number, stage in enumerate(self.stages[:stop]):
+            if isinstance(stage, MelBank | Context):
+                total = array.shape[-1 if isinstance(stage, MelBank) else 0]
+                array = stage.compute(array, 0, range(int(stage.lengths(np.array(total)))), total)
+            else:
+                array = np.asarray(stage(array, generator(number)))
+                if not array.ndim or array.dtype == object:
+                    raise TypeError(f"stream {self._stream!r}: the transform {stage!r} must return an array")
+        return array
+
+    def needs(self, span: range, raw_total: int) -> list[tuple[range, int]]:
+        """For `span` of the output: the range and total length of each stage's input, then of the output."""
+        totals = [raw_total]
+        for stage in self._known:
+            totals.append(int(stage.lengths(np.array(totals[-1]))))
+        spans = [span]
+        for stage, total in zip(self._known[::-1], totals[-2::-1], strict=True):
+            spans.append(stage.needs(spans[-1], total))
+        return list(zip(spans[::-1], totals, strict=True))
+
+    def part(self, array: Array, needs: list[tuple[range, int]]) -> Array:
+        """Turn the first range of `needs` into the last. Only for a chain that is not opaque."""
+        for stage, (given, total), (wanted, _) in zip(self._known, needs, needs[1:], strict=False):
+            array = stage.compute(array, given.start, wanted, total)
+        return array

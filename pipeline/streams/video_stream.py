@@ -1,0 +1,213 @@
+"""A `Video` bound to a corpus: chooses each row's clip, decodes it and renders it on the CPU."""
+
+import threading
+import time
+from collections.abc import Callable, Generator
+from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sampletables.limits import DEFAULT_LIMITS
+from sampletables.pipeline.corpus.catalog import Catalog
+from sampletables.pipeline.corpus.columns import Numbers
+from sampletables.pipeline.corpus.cutting import SLACK_SECONDS, begin_of
+from sampletables.pipeline.corpus.stamp import changed
+from sampletables.pipeline.decode.frames import FrameReader
+from sampletables.pipeline.decode.rgb import RgbConverter
+from sampletables.pipeline.plan.hashing import Ints
+from sampletables.pipeline.streams import clip as clips
+from sampletables.pipeline.streams.bound import Labelled, require_track
+from sampletables.pipeline.streams.chain import Array, Chain
+from sampletables.pipeline.streams.clip import Clip, Geometry
+from sampletables.pipeline.streams.stats import Meter
+from sampletables.pipeline.streams.video import Video
+from sampletables.pipeline.streams.work import Work
+from sampletables.track import Track
+
+if TYPE_CHECKING:
+    from av import VideoFrame
+
+_PURPOSES = ("position", "crop top", "crop left", "flip")
+_this_thread = threading.local()
+
+
+class VideoStream(Labelled[Clip]):
+    """`size` is the (height, width) of every frame delivered."""
+
+    def __init__(self, name: str, video: Video, catalog: Catalog) -> None:
+        require_track(name, catalog, "width", "video", video.missing)
+        self.video, self.dtype = video, np.dtype(video.dtype or "uint8")
+        self.size = _common_size(name, video, catalog)
+        super().__init__(
+            name, catalog, Chain(name, video.transforms), np.empty((0, 3, *self.size), self.dtype)
+        )
+        self.fixed_length = video.frames or 0
+        if video.frames and not video.spread:
+            slowest = video.rate or (catalog.columns.spread("frame_rate").low or 1) / video.stride
+            self.window_seconds = video.frames / float(slowest)
+        # As rows of (width * 3), because numpy is slow to broadcast over an axis of 3.
+        mean, std = (np.resize(value, self.size[1] * 3) for value in (video.mean or 0.0, video.std or 1.0))
+        self._scale, self._shift = (1 / (255 * std)).astype(np.float32), (-mean / std).astype(np.float32)
+        if video.short == "error" and video.frames:
+            self._refuse_short_items(video.frames)
+
+    def raw_lengths(self, rows: Numbers) -> Ints:
+        available = clips.available_frames(self.video, rows["num_frames"], rows["frame_rate"])
+        return np.minimum(available, self.video.frames) if self.video.frames else available
+
+    def cut(self, work: Work, row: int) -> Clip:
+        if self.name not in work.memo:
+            chances = [work.uniform(purpose, self.video.view) for purpose in _PURPOSES]
+            work.memo.setdefault(self.name, (self.raw_lengths(work.rows(self.catalog)), chances, {}))
+        lengths, chances, chosen = work.memo[self.name]
+        if row not in chosen:
+            chosen[row] = self._choose(work, row, int(lengths[row]), [chance[row] for chance in chances])
+        clip: Clip = chosen[row]
+        return clip
+
+    def _choose(self, work: Work, row: int, length: int, chances: list[float]) -> Clip:
+        if not length:
+            return Clip(
+                None,
+                np.empty(0, np.int64),
+                self.fixed_length,
+                0,
+                Geometry(self.size, 0, 0, *self.size, False),
+            )
+        rows = work.rows(self.catalog)
+        first, count, *sides = (
+            int(rows[name][row]) for name in ("first_frame", "num_frames", "height", "width")
+        )
+        track = work.files.media(rows.files[row]).video
+        if track is None or track.num_frames < first + count or [track.height, track.width] != sides:
+            raise changed(rows.files[row].path)
+        geometry = clips.choose_geometry(self.video, sides[0], sides[1], (chances[1], chances[2], chances[3]))
+        return clips.choose_clip(self.video, track, range(first, first + count), length, chances[0], geometry)
+
+    def size_of(self, cut: Clip) -> tuple[int, int]:
+        return len(cut.indices) + cut.padding, cut.length
+
+    def read(self, work: Work, row: int, span: range, meter: Meter) -> Array:
+        pixels = np.zeros((len(span), *self.size, 3), self.dtype)
+        self.render(work, row, span, pixels, meter)
+        return pixels.transpose(0, 3, 1, 2)
+
+    def frames(
+        self,
+        work: Work,
+        row: int,
+        indices: Ints,
+        meter: Meter,
+        make_reader: Callable[[Track], FrameReader] = FrameReader,
+    ) -> Generator[tuple[int, "VideoFrame"], None, None]:
+        """Decode frames of the row's track, with the codec of its run: (position in `indices`, frame)."""
+        track = self.cut(work, row).track
+        if track is None or not len(indices):
+            return
+        run, keep = (work.runs[row], work.keep[row]) if work.runs else (None, False)
+        path = work.rows(self.catalog).files[row].path
+        with work.codecs.reader((self.name, run), path, partial(make_reader, track), keep=keep) as reader:
+            packets, read_seconds = reader.packets_decoded, reader.read_seconds
+            yield from reader.read(indices, keep_going=keep)
+            meter.packets_decoded += reader.packets_decoded - packets
+            meter.read_seconds += reader.read_seconds - read_seconds
+
+    def render(self, work: Work, row: int, span: range, pixels: Array, meter: Meter) -> None:
+        """Write frames `span` of the row's clip into `pixels`, which is (frames, height, width, 3)."""
+        clip = self.cut(work, row)
+        last, drawn = None, 0
+        # Closed at once on an error, so that a traceback that is kept holds no file open.
+        with closing(self.frames(work, row, clip.indices[span.start : span.stop], meter)) as frames:
+            for position, frame in frames:
+                started = time.perf_counter()
+                if frame is last:
+                    pixels[position] = pixels[drawn]
+                else:
+                    self.draw(frame, clip, pixels[position])
+                last, drawn = frame, position
+                meter.transform_seconds += time.perf_counter() - started
+
+    def draw(self, frame: "VideoFrame", clip: Clip, out: Array) -> None:
+        """Resize, crop, flip and normalise one frame into `out`, which is (height, width, 3)."""
+        assert clip.track is not None
+        if not hasattr(_this_thread, "converter"):
+            _this_thread.converter = RgbConverter()
+        box = clip.geometry
+        rgb = _this_thread.converter.convert(frame, clip.track.orientation, box.resized)
+        rgb = rgb[box.top : box.top + box.height, box.left : box.left + box.width]
+        rgb = rgb[:, ::-1] if box.flip else rgb
+        if self.dtype == np.uint8:
+            _copy_pixels(rgb, out)
+            return
+        values = out if self.dtype == np.float32 else np.empty(out.shape, np.float32)
+        _copy_pixels(rgb, values)
+        lines = values.reshape(box.height, -1)
+        lines *= self._scale
+        np.add(lines, self._shift, out=out.reshape(lines.shape), casting="same_kind")
+
+    def timestamps(self, cut: Clip) -> NDArray[np.float64]:
+        seconds = np.zeros(len(cut.indices) + cut.padding)
+        if cut.track is not None:
+            seconds[: len(cut.indices)] = cut.track.frames.seconds[cut.indices]
+        return seconds
+
+    def no_timestamps(self, rows: int, steps: int) -> NDArray[np.float64]:
+        return np.zeros((rows, steps))
+
+    def labels_needed(self, rows: Numbers) -> Ints:
+        return rows["num_frames"]
+
+    def label_places(self, work: Work, row: int) -> tuple[Ints, NDArray[np.float64]]:
+        clip, rows = self.cut(work, row), work.rows(self.catalog)
+        if clip.track is None:
+            return clip.indices, np.empty(0)
+        seconds = clip.track.frames.seconds
+        origin = begin_of(rows)[row] - np.nan_to_num(rows["clip_offset"][row])
+        first = seconds.searchsorted(origin - SLACK_SECONDS)
+        return clip.indices - first, seconds[clip.indices] - origin
+
+    def _refuse_short_items(self, frames: int) -> None:
+        for part in self.catalog.columns.slices():
+            lengths = self.raw_lengths(part)
+            if len(short := np.flatnonzero((lengths < frames) & (part["width"] > 0))):
+                raise ValueError(
+                    f"stream {self.name!r}: {self.catalog.describe(part.first + int(short[0]))} is too "
+                    f"short: it gives {lengths[short[0]]} of {frames} frames; filter it out, or pass "
+                    'short="repeat", "loop" or "pad"'
+                )
+
+
+def _copy_pixels(source: Array, out: Array) -> None:
+    if source.strides[1] == 3:
+        out[...] = source
+    else:  # Mirrored or turned: numpy would copy three bytes at a time, five times slower than this.
+        for channel in range(3):
+            out[..., channel] = source[..., channel]
+
+
+def _common_size(name: str, video: Video, catalog: Catalog) -> tuple[int, int]:
+    """The size that every item's frames end up with, or an error that says how to get one."""
+    sizes: dict[tuple[int, int], int] = {video.size: 0} if video.size else {}
+    for part in () if video.size else catalog.columns.slices():
+        present = np.flatnonzero(part["width"])
+        heights, widths = clips.resized_sides(video, part["height"][present], part["width"][present])
+        changes = np.flatnonzero(np.diff(heights, prepend=-1) | np.diff(widths, prepend=-1))
+        for row in changes[np.unique(heights[changes] << 32 | widths[changes], return_index=True)[1]]:
+            sizes.setdefault((int(heights[row]), int(widths[row])), part.first + int(present[row]))
+    for size, item in sizes.items():
+        DEFAULT_LIMITS.check("side_pixels", max(size), catalog.describe(item))
+        if video.crop and (size[0] < video.crop[0] or size[1] < video.crop[1]):
+            raise ValueError(
+                f"stream {name!r}: crop={video.crop} does not fit in the {size} frames of "
+                f"{catalog.describe(item)}; pass short_side={max(video.crop)} or more"
+            )
+    if len(sizes) > 1 and not video.crop:
+        (size, item), (other_size, other) = list(sizes.items())[:2]
+        raise ValueError(
+            f"stream {name!r}: a batch needs one frame size, but {catalog.describe(item)} gives {size} and "
+            f"{catalog.describe(other)} gives {other_size}; pass size=, or short_side= and crop="
+        )
+    return video.crop or next(iter(sizes), (1, 1))

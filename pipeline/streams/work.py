@@ -1,0 +1,77 @@
+"""What the streams are handed for one step: its rows, its random draws, and the caches that outlive it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sampletables.pipeline.corpus.catalog import Catalog
+from sampletables.pipeline.corpus.request import locate
+from sampletables.pipeline.corpus.stamp import Stamp
+from sampletables.pipeline.plan.hashing import Ints, derive_key, uniform
+from sampletables.pipeline.plan.step import Step
+from sampletables.pipeline.streams.caches import Codecs, File, Files, Sequences
+from sampletables.pipeline.streams.stats import Stats
+
+
+class Rows:
+    """Some items of a catalog. A column is read from it when first asked for."""
+
+    def __init__(self, catalog: Catalog, ids: Ints) -> None:
+        self._catalog = catalog
+        self.ids = np.maximum(ids, 0)  # An idle row is never read, so any item can stand in for it.
+        self._numbers: dict[str, NDArray[Any]] = {}
+        self._values: dict[str, list[Any]] = {}
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        if name not in self._numbers:
+            self._numbers[name] = self._catalog.columns.numbers(name, self.ids)
+        return self._numbers[name]
+
+    def values(self, name: str) -> list[Any]:
+        if name not in self._values:
+            self._values[name] = self._catalog.columns.values(name, self.ids)
+        return self._values[name]
+
+    @cached_property
+    def files(self) -> list[File]:
+        catalog = self._catalog
+        moved = catalog.root != catalog.indexed_root
+        stamps = map(Stamp, *(self[name].tolist() for name in Stamp._fields))
+        return [
+            File(locate(catalog.root, path), stamp, moved, catalog.unwritten.get(path))
+            for path, stamp in zip(self.values("path"), stamps, strict=True)
+        ]
+
+
+@dataclass(eq=False)
+class Work:
+    """One rank's share of one step. `runs` names each row's run; `keep` says if a later row continues it."""
+
+    step: Step
+    seed: int
+    epoch: int
+    files: Files
+    codecs: Codecs
+    sequences: Sequences
+    stats: Stats
+    runs: list[Any] | None = None
+    keep: list[bool] = field(default_factory=list)
+    # What each stream has worked out about the step, by its name.
+    memo: dict[str, Any] = field(default_factory=dict)
+    _rows: dict[Catalog, Rows] = field(default_factory=dict)
+
+    def rows(self, catalog: Catalog) -> Rows:
+        if catalog not in self._rows:
+            self._rows[catalog] = Rows(catalog, self.step.ids)
+        return self._rows[catalog]
+
+    def uniform(self, purpose: str, view: int) -> NDArray[np.float64]:
+        """A number in [0, 1) for each row, which depends only on the seed, epoch, item and purpose."""
+        return uniform(derive_key(self.seed, self.epoch, purpose, view), self.step.ids)
+
+    def generator(self, row: int, stream: str, stage: int) -> np.random.Generator:
+        key = derive_key(self.seed, self.epoch, int(self.step.ids[row]), "transform", stream, stage)
+        return np.random.Generator(np.random.PCG64(key))

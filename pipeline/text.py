@@ -1,0 +1,23 @@
+"""Reading the text files that describe a corpus."""
+
+import os
+from pathlib import Path
+
+from sampletables.atomic import StrPath
+from sampletables.errors import MalformedError
+
+
+def read_text(path: StrPath) -> str:
+    """The file as UTF-8, without a byte-order mark, with every line ending as a newline."""
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise MalformedError(
+            f"{os.fspath(path)}: byte {error.start} is not UTF-8 text; save the file as UTF-8"
+        ) from None
+
+
+def numbered_lines(path: StrPath) -> list[tuple[int, str]]:
+    """The lines that are not blank, stripped, with their numbers."""
+    lines = enumerate(map(str.strip, read_text(path).split("\n")), 1)
+    return [(number, line) for number, line in lines if line]
