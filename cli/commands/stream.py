@@ -11,8 +11,15 @@ from sampletables.cli.corpus_input import refusals, require_items, root_option, 
 from sampletables.cli.corpus_streams import default_streams, stream_options
 from sampletables.cli.output import echo, print_table, progress_bar
 from sampletables.pipeline import Batch, ByCount, ByDuration, Loader
+from sampletables.pipeline.loading.backend import DEVICES
 
 _POSITIVE, _COUNT = click.IntRange(1), click.IntRange(0)
+
+
+def _check_device(context: click.Context, option: click.Parameter, device: str) -> str:
+    if not DEVICES.fullmatch(device):
+        raise click.BadParameter("give cpu, cuda or cuda:N")
+    return device
 
 
 @click.command()
@@ -29,7 +36,13 @@ _POSITIVE, _COUNT = click.IntRange(1), click.IntRange(0)
 @click.option(
     "--max-failures", type=_COUNT, default=0, show_default=True, help="Items that may fail to decode."
 )
-@click.option("--device", default="cpu", show_default=True, help="Where batches go: cpu, cuda or cuda:N.")
+@click.option(
+    "--device",
+    default="cpu",
+    callback=_check_device,
+    show_default=True,
+    help="Where batches go: cpu, cuda or cuda:N.",
+)
 @root_option
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 def command(

@@ -13,6 +13,8 @@ from sampletables.pipeline.streams.label import LabelStream
 from sampletables.pipeline.streams.video_stream import VideoStream
 from sampletables.pipeline.streams.work import Work
 
+DEVICES = re.compile(r"cpu|cuda(:[0-9]+)?")
+
 
 class Backend(Protocol):
     def column(self, stream: BoundStream, work: Work) -> Column:
@@ -45,7 +47,7 @@ def choose_backend(
         if decoder == "nvdec":
             raise ValueError('decoder="nvdec" leaves its frames on a GPU; pass device="cuda" with it')
         return cpu
-    if not re.fullmatch(r"cuda(:[0-9]+)?", device):
+    if not DEVICES.fullmatch(device):
         raise ValueError(f'device={device!r} is unknown; use "cpu", "cuda" or "cuda:N"')
     gpu = importlib.import_module("sampletables.gpu")
     backend: Backend = gpu.loader_backend(cpu, streams, device=device, decoder=decoder, rank=rank)

@@ -1,0 +1,89 @@
+"""`sampletables index`, and `info` on a corpus."""
+
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from sampletables.cli import corpus_summary
+from sampletables.cli.main import main
+from sampletables.pipeline import Corpus
+from sampletables.pipeline.corpus.finding import is_listing_file
+from tests.support.corpora import write_wav, write_words
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+def words(tmp_path):
+    return write_words(tmp_path / "words")
+
+
+def test_an_index_is_written_despite_a_bad_file_and_can_be_streamed(words, tmp_path):
+    (words / "bad.wav").touch()
+    result = run("index", words, "-o", tmp_path / "index")
+    assert (
+        result.exit_code == 0
+        and "12 items" in result.stdout
+        and "bad.wav: the file is empty" in result.stderr
+    )
+    assert Corpus.load(tmp_path / "index").table == Corpus.scan(words).table
+    assert "12 items" in run("stream", tmp_path / "index").stdout
+
+
+def test_globs_and_several_sources_are_indexed(words, tmp_path):
+    run("index", f"{words}/no/*_a.wav", words / "yes", "-o", tmp_path / "index")
+    assert Corpus.load(tmp_path / "index").column("label") == ["no"] * 2 + ["yes"] * 6
+
+
+def test_an_index_of_the_same_corpus_is_brought_up_to_date(words, tmp_path):
+    run("index", words, "-o", tmp_path / "index")
+    write_wav(words / "new.wav", 5)
+    assert run("index", words, "-o", tmp_path / "index").exit_code == 0
+    assert len(Corpus.load(tmp_path / "index")) == 13
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda corpus, path: path.write_text("precious"),
+        lambda corpus, path: Corpus.scan(f"{corpus.root}/no").save(path),
+        lambda corpus, path: corpus.split(seconds=0.05).save(path),
+        lambda corpus, path: corpus.join(dict.fromkeys(corpus.column("key"), "x"), name="text").save(path),
+    ],
+    ids=["another file", "another corpus", "a split", "a join"],
+)
+def test_anything_else_is_replaced_only_with_force(words, tmp_path, write):
+    write(Corpus.scan(words), tmp_path / "index")
+    before = (tmp_path / "index").read_bytes()
+    result = run("index", words, "-o", tmp_path / "index")
+    assert (
+        result.exit_code == 1 and "--force" in result.stderr and (tmp_path / "index").read_bytes() == before
+    )
+    assert run("index", words, "-o", tmp_path / "index", "--force").exit_code == 0
+    assert Corpus.load(tmp_path / "index").table == Corpus.scan(words).table
+
+
+def test_info_totals_a_folder_an_index_or_a_manifest(words, tmp_path, capsys):
+    run("index", words, "-o", tmp_path / "index")
+    (words / "list.csv").write_text("\n".join(["path", *Corpus.scan(words).column("path")]))
+    for source in map(str, (words, tmp_path / "index", words / "list.csv")):
+        assert corpus_summary.is_corpus(source)
+        corpus_summary.print_corpus_summary(source, as_json=True, by="label")
+        summary = json.loads(capsys.readouterr().out)
+        assert (summary["files"], summary["audio_samples"], summary["groups"]["no"]["files"]) == (
+            12,
+            11_400,
+            6,
+        )
+    corpus_summary.print_corpus_summary(str(words), as_json=False, by="label")
+    text = capsys.readouterr().out
+    assert all(part in text for part in ("11,400", "3,900", "median", "pcm_s16le (12)", "8000 (12)"))
+
+
+def test_a_media_file_is_no_corpus_whatever_its_name(tmp_path):
+    assert not corpus_summary.is_corpus(str(write_wav(tmp_path / "a.wav", 5).rename(tmp_path / "a.txt")))
+    assert not corpus_summary.is_corpus(str(tmp_path / "missing.csv"))
+    assert all(is_listing_file(f"list{suffix}") for suffix in corpus_summary._LISTING_SUFFIXES)

@@ -1,0 +1,50 @@
+"""Files that earlier releases wrote must open for ever. Add a sample for a new version; replace none."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from sampletables.pipeline import Audio, ByCount, Corpus, Label, LabelMap, Loader, Video
+from tests.support.corpora import whole_batch, write_films
+
+HERE = Path(__file__).parent
+
+
+def test_an_index_of_version_1_opens_and_streams():
+    corpus = Corpus.load(HERE / "index-v1.arrow")
+    assert corpus.column("key") == ["no/a", "no/b", "yes/c", "yes/d", "yes/e"]
+    assert [entry.path for entry in corpus.rejected] == ["broken.wav"]
+    batch = whole_batch(corpus, audio=Audio(), label=Label())
+    assert (batch["audio"][4, 0] * 32768).tolist() == list(range(500, 550))
+    assert batch["label"].tolist() == [0, 0, 1, 1, 1]
+
+
+def test_scanning_the_same_files_gives_the_same_fingerprint():
+    assert Corpus.scan(HERE / "corpus").fingerprint == Corpus.load(HERE / "index-v1.arrow").fingerprint
+
+
+def test_a_label_map_of_version_1_opens():
+    assert list(LabelMap.load(HERE / "labels-v1.txt")) == ["yes", "no"]
+
+
+def test_a_loader_state_of_version_1_resumes():
+    streams = {"audio": Audio(), "label": Label(label_map=HERE / "labels-v1.txt")}
+    loader = Loader(Corpus.load(HERE / "index-v1.arrow"), streams, ByCount(2), seed=7)
+    loader.load_state_dict(json.loads((HERE / "loader-state-v1.json").read_text()))
+    assert [(b.epoch, b.ids.tolist(), b["label"].tolist()) for b in loader] == [
+        (3, [2, 1], [0, 1]),
+        (3, [0], [1]),
+    ]
+
+
+def test_a_seed_keeps_its_windows_clips_crops_and_flips(tmp_path):
+    audio = whole_batch(Corpus.load(HERE / "index-v1.arrow"), seed=42, audio=Audio(seconds=0.001))
+    assert (audio.timestamps["audio"] * 8000).round().tolist() == [0, 1, 4, 10, 25]
+    films = Corpus.scan(write_films(tmp_path, [24, 24, 24]))
+    batch = whole_batch(films, seed=42, whole=Video(1), part=Video(1, crop=(20, 30), flip=True))
+    assert (batch.timestamps["part"][:, 0] * 25).round().tolist() == [3, 2, 4]
+    for [whole], [part], (top, left, step) in zip(
+        batch["whole"], batch["part"], [(18, 15, -1), (26, 11, -1), (19, 34, 1)], strict=True
+    ):
+        assert np.array_equal(part, whole[:, top : top + 20, left : left + 30][..., ::step])
