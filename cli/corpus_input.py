@@ -1,7 +1,8 @@
 """Opening the corpus that a command is given."""
 
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import click
@@ -9,9 +10,11 @@ import click
 from sampletables.cli.output import progress_bar
 from sampletables.errors import MediaError, printable
 from sampletables.pipeline.corpus.corpus import Corpus
+from sampletables.pipeline.corpus.pools import processes_on_demand
 from sampletables.pipeline.corpus.request import locate
 
 _REJECTED_SHOWN = 20
+_MOST_PROCESSES = 16
 
 sources_argument = click.argument("sources", metavar="DIR|MANIFEST|INDEX...", nargs=-1, required=True)
 root_option = click.option(
@@ -28,9 +31,13 @@ def refusals() -> Iterator[None]:
         raise MediaError(str(error)) from None
 
 
-def scan(sources: Sequence[str], **options: Any) -> Corpus:
-    with progress_bar("indexing") as update, refusals():
-        return Corpus.scan(sources[0] if len(sources) == 1 else sources, progress=update, **options)
+def scan(sources: Sequence[str], *, workers: int | None = None, **options: Any) -> Corpus:
+    """A long scan is shared among `workers` processes, by default one for each core."""
+    workers = workers or min(os.cpu_count() or 1, _MOST_PROCESSES)
+    pool = processes_on_demand(workers) if workers > 1 else nullcontext()
+    with pool as executor, progress_bar("indexing") as update, refusals():
+        source = sources[0] if len(sources) == 1 else sources
+        return Corpus.scan(source, executor=executor, progress=update, **options)
 
 
 def require_items(corpus: Corpus, sources: Sequence[str]) -> Corpus:

@@ -16,9 +16,13 @@ from sampletables.pipeline.corpus.index import is_index
 @click.argument("sources", metavar="DIR|GLOB|MANIFEST|FILE...", nargs=-1, required=True)
 @click.option("-o", "--output", required=True, type=click.Path(dir_okay=False), help="The index to write.")
 @root_option
-@click.option("--workers", type=click.IntRange(0), default=4, show_default=True, help="Files read at once.")
+@click.option(
+    "--workers", type=click.IntRange(1), help="Processes that read files. Default: one for each core."
+)
 @click.option("--force", is_flag=True, help="Replace a file that is not an index of this corpus.")
-def command(sources: tuple[str, ...], output: str, root: str | None, workers: int, force: bool) -> None:
+def command(
+    sources: tuple[str, ...], output: str, root: str | None, workers: int | None, force: bool
+) -> None:
     """Index media or feature files into one Arrow file.
 
     If the output is already an index of this corpus it is brought up to date, and only new or changed files

@@ -12,8 +12,8 @@ from sampletables.pipeline.plan.hashing import Ints
 from sampletables.pipeline.plan.order import edges_of, locate
 
 _SLICE_ROWS = 1 << 18
-# Reading one value maps the pages around it too, so a large index is let go after this many values.
-_TAKE_ROWS = 32
+# Reading one value maps up to 2 MB around it, so a large index is let go after this many values.
+_TAKE_ROWS = 8
 
 
 class Numbers(Protocol):
@@ -98,7 +98,7 @@ class Columns:
     def _pieces(self, name: str, ids: Ints) -> Iterator[tuple[int, slice | Ints, Ints]]:
         """(chunk, positions in `ids`, rows of the chunk). Arrow's own `take` would first join the chunks."""
         chunks, edges = self._chunks_of(name)
-        scattered = self._release and len(ids) > _TAKE_ROWS and np.ptp(ids) > _SLICE_ROWS
+        scattered = self._release and len(ids) > _TAKE_ROWS and np.ptp(ids) > max(_SLICE_ROWS, 2 * len(ids))
         size = _TAKE_ROWS if scattered else max(len(ids), 1)
         for first in range(0, len(ids), size):
             some = np.ascontiguousarray(ids[first : first + size], np.int64)

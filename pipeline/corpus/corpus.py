@@ -3,7 +3,7 @@
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextlib import ExitStack, closing
 from typing import Any, Literal, overload
 
@@ -18,6 +18,7 @@ from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.pipeline.corpus import finding, index, joining, scanning, schema, splitting, subsets
 from sampletables.pipeline.corpus.catalog import Catalog, Rejected
 from sampletables.pipeline.corpus.item import Item
+from sampletables.pipeline.corpus.pools import threads_on_demand
 from sampletables.pipeline.corpus.request import locate
 from sampletables.pipeline.corpus.summary import summarize
 from sampletables.pipeline.settings import require_choice, require_int, require_positive
@@ -40,7 +41,7 @@ class Corpus:
         root: StrPath | None = None,
         previous: "Corpus | StrPath | None" = None,
         frame_period: float = 0.01,
-        workers: int = 4,
+        workers: int = 8,
         executor: Executor | None = None,
         progress: scanning.Progress | None = None,
         limits: Limits = DEFAULT_LIMITS,
@@ -50,7 +51,7 @@ class Corpus:
         `labels` fills the column "label" with each file's folder name, unless a manifest has that column,
         or with a function of its `Path`, which may return a dict of columns. Files that have not changed
         since `previous` are not read. `frame_period` is that of `.npy` features, in seconds. Files are read
-        by `workers` threads, or by `executor`; `progress(done, total)` is called as they are.
+        by `executor`, or by `workers` threads if storage is slow, while `progress(done, total)` is called.
         """
         require_int("workers", workers, 0)
         require_positive("frame_period", frame_period)
@@ -66,7 +67,7 @@ class Corpus:
         )
         with ExitStack() as stack:
             if executor is None and workers > 1:
-                executor = stack.enter_context(ThreadPoolExecutor(workers, "sampletables-scan"))
+                executor = stack.enter_context(threads_on_demand(workers))
             results = stack.enter_context(closing(scanning.probe_all(shards, executor)))
             return cls(scanning.merge(listing, results, labels, progress))
 

@@ -53,7 +53,7 @@ def probe_all(shards: Iterable[Shard], executor: Executor | None) -> Generator[P
     try:
         for shard in shards:
             pending.append(executor.submit(probe_shard, shard))
-            if len(pending) >= _SHARDS_IN_FLIGHT:
+            while pending and (pending[0].done() or len(pending) >= _SHARDS_IN_FLIGHT):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -12,8 +12,10 @@ from sampletables.pipeline.settings import require_choice, require_int, require_
 
 Floats = NDArray[np.float32]
 
-# Spectra are computed this many frames at a time, so that their memory does not grow with the item.
-_FRAMES_AT_ONCE = 1024
+# A product of this many rows is too small for BLAS to start threads, which would spin against the workers.
+_GROUP_FRAMES = 8
+# Spectra are computed a few at a time, so that they stay in the processor's cache.
+_GROUPS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -90,17 +92,22 @@ class MelBank:
 
     def compute(self, audio: Floats, offset: int, frames: range, total: int) -> Floats:
         """`frames` of an item, given its samples from `offset` on."""
-        result = np.empty((len(frames), self.filters.shape[1]), np.float32)
         if not frames:
-            return result
-        padded = np.zeros((len(frames) - 1) * self.hop + self.n_fft, np.float32)
+            return np.empty((0, self.filters.shape[1]), np.float32)
+        groups = -(-len(frames) // _GROUP_FRAMES)
+        padded = np.zeros((groups * _GROUP_FRAMES - 1) * self.hop + self.n_fft, np.float32)
         inside = padded[offset - (frames.start * self.hop - self.lead) :][: audio.shape[1]]
         inside[:] = (audio[0] if len(audio) == 1 else audio.mean(axis=0))[: len(inside)]
-        windows = np.lib.stride_tricks.sliding_window_view(padded, self.n_fft)[:: self.hop]
-        for first in range(0, len(frames), _FRAMES_AT_ONCE):
-            spectra = np.fft.rfft(windows[first : first + _FRAMES_AT_ONCE] * self.window)
-            result[first : first + _FRAMES_AT_ONCE] = (spectra.real**2 + spectra.imag**2) @ self.filters
-        return np.log(np.maximum(result, self.floor, out=result), out=result)
+        strides = (4 * self.hop * _GROUP_FRAMES, 4 * self.hop, 4)
+        windows = np.ndarray((groups, _GROUP_FRAMES, self.n_fft), np.float32, padded, strides=strides)
+        result = np.empty((groups, _GROUP_FRAMES, self.filters.shape[1]), np.float32)
+        for first in range(0, groups, _GROUPS_AT_ONCE):
+            chosen = slice(first, first + _GROUPS_AT_ONCE)
+            # numpy's FFT is several times faster in double precision than in single.
+            spectra = np.fft.rfft(np.multiply(windows[chosen], self.window, dtype=np.float64))
+            result[chosen] = (spectra.real**2 + spectra.imag**2).astype(np.float32) @ self.filters
+        mels = result.reshape(-1, result.shape[2])[: len(frames)]
+        return np.log(np.maximum(mels, self.floor, out=mels), out=mels)
 
 
 _bank = functools.lru_cache(maxsize=16)(MelBank)

@@ -41,6 +41,8 @@ class Assembly:
         self._error: BaseException | None = None
         self._lock, self._done = threading.Lock(), threading.Event()
         self._jobs_left = 0
+        #: How long a row took, in the job that ended last.
+        self.row_seconds = 0.0
 
     def jobs(
         self, groups: list[tuple[Hashable | None, list[int]]], stopping: Callable[[], bool]
@@ -70,7 +72,9 @@ class Assembly:
                 self._finish(meter)
         except BaseException as error:
             self._error = error
-        self.work.stats.add_job(meter, time.perf_counter() - started)
+        seconds = time.perf_counter() - started
+        self.work.stats.add_job(meter, seconds)
+        self.row_seconds = seconds / max(len(rows), 1)
         if last:
             self._done.set()
 

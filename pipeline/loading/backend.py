@@ -4,10 +4,11 @@ import importlib
 import re
 from typing import Protocol
 
-from sampletables.pipeline.loading.columns import ClipColumn, Column, LabelColumn, PaddedColumn
-from sampletables.pipeline.loading.pieces import PieceColumn
+from sampletables.pipeline.loading.columns import ClipColumn, Column, LabelColumn, PaddedColumn, SoundColumn
+from sampletables.pipeline.loading.pieces import PieceColumn, longest_kept
 from sampletables.pipeline.plan.packing import Frames, Packing, Truncated, size_at
 from sampletables.pipeline.settings import require_choice
+from sampletables.pipeline.streams.audio_stream import AudioStream
 from sampletables.pipeline.streams.binding import BoundStream
 from sampletables.pipeline.streams.label import LabelStream
 from sampletables.pipeline.streams.video_stream import VideoStream
@@ -22,27 +23,30 @@ class Backend(Protocol):
 
 
 class CpuBackend:
-    def __init__(self, packing: Packing) -> None:
-        self._packing = packing
+    """`frames_in_play` is the plan's: how many frames the items hold that steps draw on at one time."""
+
+    def __init__(self, packing: Packing, frames_in_play: float) -> None:
+        self._packing, self._frames_in_play = packing, frames_in_play
         self.whole_rows = not isinstance(packing, Frames | Truncated)
 
     def column(self, stream: BoundStream, work: Work) -> Column:
+        packing = self._packing
         if isinstance(stream, LabelStream):
             return LabelColumn(stream, work)
-        if isinstance(self._packing, Truncated):
-            return PieceColumn(stream, work, int(size_at(self._packing.length, work.epoch)))
         if not self.whole_rows:
-            return PieceColumn(stream, work, None)
+            length = int(size_at(packing.length, work.epoch)) if isinstance(packing, Truncated) else None
+            return PieceColumn(stream, work, length, longest_kept(stream, self._frames_in_play))
         if isinstance(stream, VideoStream) and not stream.chain.stages:
             return ClipColumn(stream, work)
+        if isinstance(stream, AudioStream) and not stream.chain.stages and not stream.leader:
+            return SoundColumn(stream, work)
         return PaddedColumn(stream, work)
 
 
 def choose_backend(
-    packing: Packing, streams: dict[str, BoundStream], device: str, decoder: str, rank: int
+    cpu: CpuBackend, streams: dict[str, BoundStream], device: str, decoder: str, rank: int
 ) -> Backend:
     require_choice("decoder", decoder, ("auto", "cpu", "nvdec"))
-    cpu = CpuBackend(packing)
     if device == "cpu":
         if decoder == "nvdec":
             raise ValueError('decoder="nvdec" leaves its frames on a GPU; pass device="cuda" with it')

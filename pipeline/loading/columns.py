@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from sampletables.pipeline.streams.audio_stream import AudioStream
 from sampletables.pipeline.streams.bound import TimedStream
 from sampletables.pipeline.streams.chain import Array
 from sampletables.pipeline.streams.label import LabelStream
@@ -94,6 +95,29 @@ class ClipColumn(Column):
     def finish(self, failed: Bools) -> None:
         self._pixels[failed] = self.lengths[failed] = self.timestamps[failed] = 0
         self.value = self._pixels.transpose(0, 1, 4, 2, 3)
+
+
+class SoundColumn(Column):
+    """Audio with no transforms and no video to follow, which is read straight into the batch."""
+
+    time_axis = 2
+    timestamps: NDArray[np.float64]
+
+    def __init__(self, stream: AudioStream, work: Work) -> None:
+        super().__init__(work)
+        self._stream, self._windows = stream, stream.windows(work)
+        self.lengths[:] = [window.stop - window.start for window in self._windows]
+        self.timestamps = np.array(list(map(stream.timestamps, self._windows)), np.float64)
+        steps = int(self.lengths.max(initial=stream.fixed_length))
+        self.value = aligned_zeros((len(self.lengths), stream.num_channels, steps), np.float32)
+
+    def fill(self, row: int, meter: Meter) -> None:
+        window = self._windows[row]
+        out = self.value[row, :, : window.stop - window.start]
+        self._stream.read_into(self.work, window, window.start, out, meter)
+
+    def finish(self, failed: Bools) -> None:
+        self.value[failed] = self.lengths[failed] = self.timestamps[failed] = 0
 
 
 class PaddedColumn(Column):

@@ -4,11 +4,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.schema import BY_LENGTH, NEW_FILE
 from sampletables.pipeline.plan.hashing import Ints
-from sampletables.pipeline.streams.binding import shared_frame_edges
+from sampletables.pipeline.streams.binding import shared_lengths
 from sampletables.pipeline.streams.bound import TimedStream
 
 
@@ -29,8 +30,8 @@ class PlannedItems:
         return np.concatenate([*starts, [self.count]])
 
     @cached_property
-    def frame_edges(self) -> Ints:
-        return shared_frame_edges(self._streams, self._packing_name)
+    def frames(self) -> NDArray[np.integer[Any]]:
+        return shared_lengths(self._streams, self._packing_name)
 
     def by_length(self, positions: Ints) -> Ints:
         return self._catalog.aid(BY_LENGTH).numbers(BY_LENGTH, positions)

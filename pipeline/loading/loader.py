@@ -16,7 +16,7 @@ from sampletables.pipeline.corpus.corpus import Corpus
 from sampletables.pipeline.features.label_map import LabelMap
 from sampletables.pipeline.loading import state as states
 from sampletables.pipeline.loading.assembly import Assembly
-from sampletables.pipeline.loading.backend import choose_backend
+from sampletables.pipeline.loading.backend import CpuBackend, choose_backend
 from sampletables.pipeline.loading.batch import Batch
 from sampletables.pipeline.loading.items import PlannedItems
 from sampletables.pipeline.loading.prefetch import Prefetcher, Setup
@@ -81,19 +81,20 @@ class Loader:
 
         bound = bind(streams, catalog, in_pieces=isinstance(batching, Frames | Truncated))
         self.streams = dict(streams)
+        timed = [stream for stream in bound.values() if isinstance(stream, TimedStream)]
+        self._plan = Plan(
+            PlannedItems(catalog, timed, type(batching).__name__), batching, self._shuffle, self.seed
+        )
+        cpu = CpuBackend(batching, self._plan.frames_in_play())
         self._setup = Setup(
             catalog=catalog,
             streams=bound,
             packing=batching,
-            backend=choose_backend(batching, bound, self.device, decoder, self.rank),
+            backend=choose_backend(cpu, bound, self.device, decoder, self.rank),
             seed=self.seed,
             rank=self.rank,
             world_size=self.world_size,
             limits=limits,
-        )
-        timed = [stream for stream in bound.values() if isinstance(stream, TimedStream)]
-        self._plan = Plan(
-            PlannedItems(catalog, timed, type(batching).__name__), batching, self._shuffle, self.seed
         )
 
         self._epoch = self._step = 0

@@ -1,11 +1,13 @@
 """One stream's part of a batch whose rows are pieces of items: `Frames` and `Truncated`."""
 
+import math
 import time
 from typing import Any
 
 import numpy as np
 
 from sampletables.pipeline.loading.columns import Bools, PaddedColumn
+from sampletables.pipeline.streams import caches
 from sampletables.pipeline.streams.bound import TimedStream
 from sampletables.pipeline.streams.chain import Array
 from sampletables.pipeline.streams.stats import Meter
@@ -13,17 +15,32 @@ from sampletables.pipeline.streams.video_stream import VideoStream
 from sampletables.pipeline.streams.work import Work
 
 
+def longest_kept(stream: TimedStream[Any], frames_in_play: float) -> float:
+    """Keeping items pays if all those that are being drawn from fit in the cache at once.
+
+    This must not depend on what the cache holds: a part and a whole can differ in their last bits, and a
+    resumed run must not.
+    """
+    if stream.chain.opaque or stream.read_whole:
+        return math.inf
+    context = stream.chain.last_context
+    frame_bytes = stream.step_bytes / (context.left + 1 + context.right if context else 1)
+    room = caches.SEQUENCE_BYTES / 2 / frame_bytes
+    return room if frames_in_play <= room and not isinstance(stream, VideoStream) else 0
+
+
 class PieceColumn(PaddedColumn):
     """A piece is always that slice of the whole transformed item, so context never depends on the cut.
 
     `length` is that of a `Truncated` row. Without it a row is one frame, and the batch has no time axis.
+    An item of up to `longest_kept` frames is transformed whole and kept for its other pieces.
     """
 
-    def __init__(self, stream: TimedStream[Any], work: Work, length: int | None) -> None:
+    def __init__(self, stream: TimedStream[Any], work: Work, length: int | None, longest_kept: float) -> None:
         super().__init__(stream, work)
         step = work.step
         assert step.starts is not None and step.counts is not None
-        self._length = length
+        self._length, self._longest_kept = length, longest_kept
         self._keys = [(stream.name, item) for item in step.ids.tolist()]
         self._spans = list(map(range, step.starts.tolist(), (step.starts + step.counts).tolist()))
         raw_totals = stream.raw_lengths(work.rows(stream.catalog))
@@ -31,28 +48,17 @@ class PieceColumn(PaddedColumn):
 
     def fill(self, row: int, meter: Meter) -> None:
         stream, span, sequences = self.stream, self._spans[row], self.work.sequences
-        whole = sequences.get(self._keys[row])
-        if whole is None and self._worth_keeping(row):
-            whole = self._read_whole(row, meter)
-            sequences.put(self._keys[row], whole)
-        self.arrays[row] = self._read_part(row, meter) if whole is None else self._slice(whole, row)
+        if self._totals[row] > self._longest_kept:
+            self.arrays[row] = self._read_part(row, meter)
+        else:
+            if (whole := sequences.get(self._keys[row])) is None:
+                sequences.put(self._keys[row], whole := self._read_whole(row, meter))
+            self.arrays[row] = self._slice(whole, row)
         self.lengths[row] = len(span)
         if self._length and span.stop == self._totals[row]:
             sequences.discard(self._keys[row])
         if isinstance(stream, VideoStream):
             self.times[row] = stream.timestamps(stream.cut(self.work, row))[span.start : span.stop]
-
-    def _worth_keeping(self, row: int) -> bool:
-        """A user's function needs the whole item. Otherwise `Truncated` reads each piece once anyway."""
-        stream = self.stream
-        if stream.chain.opaque or stream.read_whole:
-            return True
-        size_bytes = self._totals[row] * stream.step_bytes
-        return (
-            not self._length
-            and not isinstance(stream, VideoStream)
-            and self.work.sequences.has_room(size_bytes)
-        )
 
     def _read_whole(self, row: int, meter: Meter) -> Array:
         """All but a last `Context`, which would only multiply the memory kept."""

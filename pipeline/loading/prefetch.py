@@ -15,6 +15,7 @@ from sampletables.pipeline.loading.workers import Workers
 from sampletables.pipeline.plan.packing import Packing, Truncated, size_at
 from sampletables.pipeline.plan.step import Epoch, Step
 from sampletables.pipeline.streams.binding import BoundStream
+from sampletables.pipeline.streams.bound import TimedStream
 from sampletables.pipeline.streams.caches import Codecs, Files, Sequences
 from sampletables.pipeline.streams.label import LabelStream
 from sampletables.pipeline.streams.stats import Stats
@@ -23,6 +24,8 @@ from sampletables.pipeline.streams.work import Work
 
 # A step without video is cheap, and is one job unless it is this large.
 _SHARED_STEP_BYTES = 4 << 20
+# Rows faster than this are bound by the interpreter, and take twice as long if threads share it.
+_LIGHT_ROW_SECONDS = 150e-6
 # A file's clips form one run for this long, so that a long file can occupy several workers.
 _RUN_SECONDS = 60
 
@@ -67,6 +70,8 @@ class Prefetcher:
         self._files, self._sequences = caches
         self._codecs = Codecs()
         self._has_video = any(isinstance(stream, VideoStream) for stream in setup.streams.values())
+        opaque = any(isinstance(s, TimedStream) and s.chain.opaque for s in setup.streams.values())
+        self._may_be_light, self._row_seconds = not (self._has_video or opaque), 0.0
         self._worker_count, self._workers = workers, Workers(workers)
         self._budget_bytes = budget_bytes
         self._planned = self._plan_ahead(numbers)
@@ -77,34 +82,44 @@ class Prefetcher:
 
     def __iter__(self) -> Iterator[Assembly]:
         self._workers.start()
-        self._top_up()
-        while self._running:
+        while self._top_up(now=True):
             self._running[0][0].wait()
             assembly, _ = self._running.popleft()
-            if self._worker_count:
-                self._top_up()
+            self._row_seconds = assembly.row_seconds
+            self._top_up(now=False)
             yield assembly
             del assembly
-            self._top_up()
 
     def close(self) -> None:
         self._workers.close()
         self._running.clear()
         self._planned.close()
 
-    def _top_up(self) -> None:
-        """One step runs whatever its size. Past a few steps for each worker, more would gain nothing."""
-        while len(self._running) < 2 * self._worker_count + 1:
-            self._waiting = self._waiting or next(self._planned, None)
-            if self._waiting is None:
-                return
-            sizes = [size for _, size in self._running] + [self._waiting.size_bytes]
-            if self._running and sum(max(size, self.seen_bytes) for size in sizes) > self._budget_bytes:
-                return
-            planned, self._waiting = self._waiting, None
-            self._start(planned)
+    def _top_up(self, *, now: bool) -> bool:
+        """Start what steps there is room for, and say if any is under way. `now` means the consumer waits.
 
-    def _start(self, planned: _Planned) -> None:
+        One step runs whatever its size. Past a few steps for each worker, more would gain nothing.
+        """
+        while len(self._running) < 2 * self._worker_count + 1:
+            if (planned := self._waiting or next(self._planned, None)) is None:
+                break
+            self._waiting, here = planned, self._runs_here(planned)
+            if (here and not now) or (self._running and (here or not self._has_room(planned))):
+                break
+            self._waiting = None
+            self._start(planned, here=here)
+        return bool(self._running)
+
+    def _has_room(self, planned: _Planned) -> bool:
+        sizes = [planned.size_bytes, *(size for _, size in self._running)]
+        return sum(max(size, self.seen_bytes) for size in sizes) <= self._budget_bytes
+
+    def _runs_here(self, planned: _Planned) -> bool:
+        """Whether the consumer's own thread should read the step, when it asks for it."""
+        light = planned.size_bytes <= _SHARED_STEP_BYTES and self._row_seconds < _LIGHT_ROW_SECONDS
+        return not self._worker_count or (light and self._may_be_light)
+
+    def _start(self, planned: _Planned, *, here: bool) -> None:
         setup, workers = self._setup, self._workers
         setup.limits.check(
             "decoded_bytes", planned.size_bytes, f"step {planned.number} of {setup.catalog.root}"
@@ -113,7 +128,11 @@ class Prefetcher:
             planned.number, planned.whole, planned.work, setup.catalog, setup.streams, setup.backend
         )
         self._running.append((assembly, planned.size_bytes))
-        workers.submit(assembly.jobs(self._groups(planned), lambda: workers.stopping))
+        jobs = assembly.jobs(self._groups(planned), lambda: workers.stopping)
+        if not here:
+            workers.submit(jobs)
+        for job in jobs if here else ():
+            job.run()
 
     def _plan_ahead(self, numbers: range) -> Generator[_Planned, None, None]:
         """A step is complete once the next is known, which says what codecs to keep open."""

@@ -15,8 +15,6 @@ class Job(NamedTuple):
 
 
 class Workers:
-    """With a count of 0, jobs run in the thread that submits them."""
-
     def __init__(self, count: int) -> None:
         self.stopping = False
         self._process = os.getpid()
@@ -34,10 +32,6 @@ class Workers:
             thread.start()
 
     def submit(self, jobs: Iterable[Job]) -> None:
-        if not self._threads:
-            for job in jobs:
-                job.run()
-            return
         with self._changed:
             self._queue.extend(jobs)
             self._changed.notify_all()

@@ -2,8 +2,10 @@
 
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sampletables.pipeline.plan.hashing import Ints, derive_key
 from sampletables.pipeline.plan.packing import Blocks, Shuffle
@@ -12,11 +14,11 @@ from sampletables.pipeline.plan.permutation import Permutation
 Order = Callable[[Ints], Ints]
 
 
-def edges_of(sizes: Ints) -> Ints:
+def edges_of(sizes: NDArray[np.integer[Any]]) -> Ints:
     """Where each of the sizes starts when they are laid end to end, then their total."""
     edges = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=edges[1:])
-    return edges
+    edges[1:] = sizes
+    return np.cumsum(edges, out=edges)
 
 
 def locate(edges: Ints, positions: Ints) -> Ints:

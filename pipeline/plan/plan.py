@@ -1,14 +1,16 @@
 """The plan: each epoch's steps, as a pure function of the items, the settings and the seed."""
 
-from typing import Protocol
+import math
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sampletables.pipeline.plan.buckets import Bucket, BucketedItems, cut_buckets, items_per_step
 from sampletables.pipeline.plan.counted import CountedFrames, CountedItems
 from sampletables.pipeline.plan.hashing import Ints, derive_key
 from sampletables.pipeline.plan.lanes import Lanes
-from sampletables.pipeline.plan.order import frame_order, item_order
+from sampletables.pipeline.plan.order import edges_of, frame_order, item_order
 from sampletables.pipeline.plan.packing import (
     Blocks,
     ByCount,
@@ -37,8 +39,8 @@ class Items(Protocol):
         """For a split corpus, where each run of one file's clips starts, then the count."""
 
     @property
-    def frame_edges(self) -> Ints:
-        """Where each item's frames start when all are numbered through, then their total."""
+    def frames(self) -> NDArray[np.integer[Any]]:
+        """Each item's number of frames, in as narrow a dtype as will do."""
 
     def by_length(self, positions: Ints) -> Ints:
         """The items at these positions when sorted by length, shortest first."""
@@ -52,7 +54,7 @@ class Plan:
     def __init__(self, items: Items, packing: Packing, shuffle: Shuffle, seed: int) -> None:
         self._items, self._packing, self._shuffle, self._seed = items, packing, shuffle, seed
         self._buckets: dict[float, list[Bucket]] = {}
-        if isinstance(packing, Frames | Truncated) and not items.frame_edges[-1]:
+        if isinstance(packing, Frames | Truncated) and not items.frames.any():
             raise ValueError("no item has a single frame, so there is nothing to cut into steps")
         if isinstance(packing, ByDuration):
             self._check_longest_fits(min(float(seconds) for _, seconds in schedule(packing.seconds)))
@@ -67,10 +69,24 @@ class Plan:
         if isinstance(packing, ByDuration):
             return self._by_duration(float(size_at(packing.seconds, number)), key)
         if isinstance(packing, Frames):
-            order = frame_order(items.frame_edges, shuffle, key)
-            return CountedFrames(items.frame_edges, int(size_at(packing.count, number)), order)
+            edges = edges_of(items.frames)
+            return CountedFrames(edges, int(size_at(packing.count, number)), frame_order(edges, shuffle, key))
         rows, length = int(size_at(packing.rows, number)), int(size_at(packing.length, number))
-        return TruncatedRows(items.frame_edges, rows, length, item_order(items.count, shuffle, key))
+        return TruncatedRows(items.frames, rows, length, item_order(items.count, shuffle, key))
+
+    def frames_in_play(self) -> float:
+        """About how many frames the items hold that `Frames` draws on at one time."""
+        if not isinstance(self._packing, Frames):
+            return math.inf
+        count, shuffle = self._items.count, self._shuffle
+        items = (
+            shuffle.size * shuffle.window
+            if isinstance(shuffle, Blocks)
+            else count
+            if shuffle == "full"
+            else 1
+        )
+        return min(items, count) * float(self._items.frames.mean())
 
     def _lanes(self, rows: int, key: int) -> Lanes | None:
         if isinstance(self._shuffle, Blocks) and (edges := self._items.file_edges) is not None:

@@ -1,6 +1,9 @@
 """`Truncated`: whole sequences queued in rows, and handed out a fixed number of frames at a time."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from sampletables.pipeline.plan.hashing import Ints
 from sampletables.pipeline.plan.order import Order, locate
@@ -12,10 +15,10 @@ _SLICE = 1 << 16
 class TruncatedRows:
     """The sequences lie in `order` on a tape of pieces, which is cut between sequences into even rows."""
 
-    def __init__(self, item_edges: Ints, rows: int, length: int, order: Order) -> None:
-        self._item_edges, self._length, self._order = item_edges, length, order
-        count = len(item_edges) - 1
-        pieces_bound = int(item_edges[-1]) // length + count
+    def __init__(self, frames: NDArray[np.integer[Any]], rows: int, length: int, order: Order) -> None:
+        self._item_frames, self._length, self._order = frames, length, order
+        count = len(frames)
+        pieces_bound = int(frames.sum(dtype=np.int64)) // length + count
         self._tape = np.zeros(count + 1, np.min_scalar_type(-pieces_bound - 1))
         for first in range(0, count, _SLICE):
             pieces = -(-self._frames(order(np.arange(first, min(first + _SLICE, count)))) // length)
@@ -37,7 +40,7 @@ class TruncatedRows:
         return Step(ids, starts, np.minimum(left, self._length), busy & (left <= self._length), runs=ids)
 
     def _frames(self, ids: Ints) -> Ints:
-        return self._item_edges[ids + 1] - self._item_edges[ids]
+        return self._item_frames[ids].astype(np.int64)
 
     def _slots(self, pieces: Ints) -> Ints:
         # Searching with another dtype would copy the whole tape.

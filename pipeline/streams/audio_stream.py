@@ -91,10 +91,15 @@ class AudioStream(Labelled[Window]):
         return (stop - first).clip(max=round_half_up(self.window_seconds * self.rates(rows)).clip(min=1))
 
     def cut(self, work: Work, row: int) -> Window:
+        window = self.windows(work)[row]
+        return self._follow(self.leader, window, work, row) if self.leader else window
+
+    def windows(self, work: Work) -> list[Window]:
+        """Every row's cut, before it is narrowed to the leader's clip."""
         if self.name not in work.memo:
             work.memo.setdefault(self.name, self._own_windows(work))
-        window: Window = work.memo[self.name][row]
-        return self._follow(self.leader, window, work, row) if self.leader else window
+        windows: list[Window] = work.memo[self.name]
+        return windows
 
     def _own_windows(self, work: Work) -> list[Window]:
         rows = work.rows(self.catalog)
@@ -139,14 +144,26 @@ class AudioStream(Labelled[Window]):
 
     def read(self, work: Work, row: int, span: range, meter: Meter) -> Array:
         window = self.cut(work, row)
-        start, stop = window.start + span.start, window.start + span.stop
-        if stop <= max(start, 0):
-            return np.zeros((self.num_channels, len(span)), np.float32)
-        if window.pcm_offset and window.codec in _PCM:
-            samples = self._read_pcm(work, window, max(start, 0), stop, meter)
-        else:
-            samples = self._decode(work, window, max(start, 0), stop)
-        return samples if start >= 0 else np.pad(samples, ((0, 0), (-start, 0)))
+        samples = np.zeros((self.num_channels, len(span)), np.float32)
+        self.read_into(work, window, window.start + span.start, samples, meter)
+        return samples
+
+    def read_into(self, work: Work, window: Window, start: int, out: Array, meter: Meter) -> None:
+        """Write the window's file from sample `start` on into `out`: zeros, (channels, samples)."""
+        if start < 0:
+            start, out = 0, out[:, -start:]
+        count = out.shape[1]
+        if count and window.pcm_offset and window.codec in _PCM:
+            # The index says where the samples lie, so there is no header to parse.
+            dtype, scale = _PCM[window.codec]
+            frame_bytes = dtype.itemsize * self.num_channels
+            data = self.read_bytes(
+                work, window.file, window.pcm_offset + start * frame_bytes, count * frame_bytes, meter
+            )
+            out[...] = np.ndarray(out.shape, dtype, data, order="F")
+            out *= scale
+        elif count:
+            out[...] = self._decode(work, window, start, start + count)
 
     def read_bytes(self, work: Work, file: File, offset: int, size: int, meter: Meter) -> bytes:
         """Exactly `size` bytes of a local file, unless it has changed since it was indexed."""
@@ -162,16 +179,6 @@ class AudioStream(Labelled[Window]):
         meter.read_seconds += time.perf_counter() - started
         # One call returns at most 2 GiB. A source goes on, or says what is missing.
         return data if len(data) == size else FileSource(file.path).read(offset, size)
-
-    def _read_pcm(self, work: Work, window: Window, start: int, stop: int, meter: Meter) -> Array:
-        """The index says where the samples lie, so there is no header to parse."""
-        dtype, scale = _PCM[window.codec]
-        frame_bytes = dtype.itemsize * self.num_channels
-        offset = window.pcm_offset + start * frame_bytes
-        data = self.read_bytes(work, window.file, offset, (stop - start) * frame_bytes, meter)
-        stored = np.ndarray((self.num_channels, stop - start), dtype, data, order="F")
-        samples: Array = np.multiply(stored, scale, dtype=np.float32)
-        return samples
 
     def _decode(self, work: Work, window: Window, start: int, stop: int) -> Array:
         decoder = AudioDecoder(

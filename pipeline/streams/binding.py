@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.schema import source_columns
-from sampletables.pipeline.plan.hashing import Ints
 from sampletables.pipeline.streams.audio import Audio
 from sampletables.pipeline.streams.audio_stream import AudioStream
 from sampletables.pipeline.streams.bound import Labelled, TimedStream
@@ -55,8 +55,8 @@ def _bind_label(name: str, label: Label, catalog: Catalog, media: dict[str, Labe
     return FrameLabelStream(name, label, catalog, classes, leader)
 
 
-def shared_frame_edges(streams: list[TimedStream[Any]], packing: str) -> Ints:
-    """Where each item's frames start when all are numbered through. Every stream must agree."""
+def shared_lengths(streams: list[TimedStream[Any]], packing: str) -> NDArray[np.integer[Any]]:
+    """Each item's number of time steps, on which every stream must agree, in a narrow dtype."""
     if not streams:
         raise ValueError(f"{packing} cuts a time axis, and no stream has one; add Features, Audio or Video")
     for stream in streams:
@@ -65,7 +65,7 @@ def shared_frame_edges(streams: list[TimedStream[Any]], packing: str) -> Ints:
                 f"{packing} goes through whole items, but the stream {stream.name!r} takes a window of each; "
                 "leave out its frames= or seconds="
             )
-    edges = np.zeros(len(streams[0].catalog) + 1, np.int64)
+    found = []
     for parts in zip(*(stream.catalog.columns.slices() for stream in streams), strict=True):
         first, lengths = parts[0].first, streams[0].lengths(parts[0])
         for stream, part in zip(streams[1:], parts[1:], strict=True):
@@ -78,5 +78,5 @@ def shared_frame_edges(streams: list[TimedStream[Any]], packing: str) -> Ints:
                     f"steps and {stream.name!r} has {other[row]}; give them one frame rate, or use ByCount "
                     "or ByDuration"
                 )
-        edges[first + 1 : first + 1 + len(lengths)] = edges[first] + np.cumsum(lengths)
-    return edges
+        found.append(lengths.astype(np.min_scalar_type(-1 - int(lengths.max()))))
+    return np.concatenate(found)

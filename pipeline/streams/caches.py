@@ -17,10 +17,7 @@ from sampletables.pipeline.decode.frames import FrameReader
 _HEADER_BYTES = 64 << 20
 _BYTES_PER_HEADER, _BYTES_PER_TABLE_ROW = 16 << 10, 128
 _FORGIVEN_FILES = 1 << 16
-_SEQUENCE_BYTES = 256 << 20
-# A sequence gives way only when unused for this long. Evicting sooner would, on a corpus larger than the
-# cache, compute a whole item for every frame.
-_STALE_AFTER_LOOKUPS = 1 << 16
+SEQUENCE_BYTES = 256 << 20
 
 
 class File(NamedTuple):
@@ -88,43 +85,28 @@ class Codecs:
 
 
 class Sequences:
-    """Whole transformed items, for packings that come back to an item for each of its frames."""
+    """The whole transformed items used last, for packings that come back to an item for each piece."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._arrays: OrderedDict[Hashable, tuple[NDArray[Any], int]] = OrderedDict()
-        self._bytes = self._lookups = 0
+        self._arrays: OrderedDict[Hashable, NDArray[Any]] = OrderedDict()
+        self._bytes = 0
 
     def get(self, key: Hashable) -> NDArray[Any] | None:
         with self._lock:
-            self._lookups += 1
-            if entry := self._arrays.pop(key, None):
-                self._arrays[key] = entry[0], self._lookups
-            return entry[0] if entry else None
-
-    def has_room(self, size_bytes: int) -> bool:
-        with self._lock:
-            self._evict(size_bytes, self._lookups - _STALE_AFTER_LOOKUPS)
-            return self._bytes + size_bytes <= _SEQUENCE_BYTES
+            if key in self._arrays:
+                self._arrays.move_to_end(key)
+            return self._arrays.get(key)
 
     def put(self, key: Hashable, array: NDArray[Any]) -> None:
         with self._lock:
-            self._drop(key)
-            self._evict(array.nbytes, self._lookups + 1)
-            self._arrays[key] = array, self._lookups
-            self._bytes += array.nbytes
+            if key not in self._arrays:
+                self._arrays[key] = array
+                self._bytes += array.nbytes
+            while self._bytes > SEQUENCE_BYTES and len(self._arrays) > 1:
+                self._bytes -= self._arrays.popitem(last=False)[1].nbytes
 
     def discard(self, key: Hashable) -> None:
         with self._lock:
-            self._drop(key)
-
-    def _drop(self, key: Hashable) -> None:
-        if entry := self._arrays.pop(key, None):
-            self._bytes -= entry[0].nbytes
-
-    def _evict(self, needed_bytes: int, used_before: int) -> None:
-        while self._arrays and self._bytes + needed_bytes > _SEQUENCE_BYTES:
-            key, (_, used) = next(iter(self._arrays.items()))
-            if used >= used_before:
-                return
-            self._drop(key)
+            if key in self._arrays:
+                self._bytes -= self._arrays.pop(key).nbytes

@@ -91,12 +91,9 @@ def test_video_and_its_sound_are_the_same_on_any_ranks_and_after_a_resume(tmp_pa
     def make(**options):
         return Loader(corpus, streams, ByCount(4), **options)
 
-    def pictures(steps):  # A window of lossy audio is exact in position, but not in its last bits.
-        return [[(item, video, len(audio)) for item, video, audio in step] for step in steps]
-
-    alone = pictures(global_steps(make, 1, workers=0))
-    assert pictures(global_steps(make, 5, workers=3)) == alone
-    assert pictures(global_steps(make, 5, state_after(make, 1, 3))) == alone[1:]
+    alone = global_steps(make, 1, workers=0)
+    assert global_steps(make, 5, workers=3) == alone
+    assert global_steps(make, 5, state_after(make, 1, 3)) == alone[1:]
 
 
 @needs_corpus

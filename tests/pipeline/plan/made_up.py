@@ -11,7 +11,6 @@ class Lengths:
     def __init__(self, frames, clips_per_file=None):
         self.frames = np.asarray(frames, np.int64)
         self.count = len(self.frames)
-        self.frame_edges = np.cumsum([0, *self.frames])
         self.file_edges = None if clips_per_file is None else np.cumsum([0, *clips_per_file])
         self._order = np.argsort(self.frames, kind="stable")
 

@@ -29,7 +29,7 @@ LENGTHS = [5, 1, 0, 9, 2]
 @pytest.fixture(params=["cached", "no room"])
 def any_cache(request, monkeypatch):
     if request.param == "no room":
-        monkeypatch.setattr(caches, "_SEQUENCE_BYTES", 0)
+        monkeypatch.setattr(caches, "SEQUENCE_BYTES", 0)
 
 
 def scale(values, rng):
