@@ -1,1 +1,42 @@
-"""MP4, MOV and 3GP files."""
+"""MP4, MOV and 3GP files: sample table builders, edits and the writer."""
+
+from sampletables.mp4.assemble import audio_entry, track_from_packets, video_entry
+from sampletables.mp4.edits.concat import concat
+from sampletables.mp4.edits.repair import repair
+from sampletables.mp4.edits.retime import replace_columns, retime
+from sampletables.mp4.edits.tracks import select_tracks
+from sampletables.mp4.edits.trim import trim
+from sampletables.mp4.stbl import parse_stbl
+from sampletables.mp4.stbl_builder import (
+    build_ctts,
+    build_stbl,
+    build_stco,
+    build_stsc,
+    build_stsd,
+    build_stss,
+    build_stsz,
+    build_stts,
+)
+from sampletables.mp4.writer import write
+
+__all__ = [
+    "audio_entry",
+    "build_ctts",
+    "build_stbl",
+    "build_stco",
+    "build_stsc",
+    "build_stsd",
+    "build_stss",
+    "build_stsz",
+    "build_stts",
+    "concat",
+    "parse_stbl",
+    "repair",
+    "replace_columns",
+    "retime",
+    "select_tracks",
+    "track_from_packets",
+    "trim",
+    "video_entry",
+    "write",
+]

@@ -158,3 +158,10 @@ def _codec_fields(fields: dict[str, Any], block_samples: int, block_bytes: int) 
     if (codec.startswith("adpcm") or codec not in CODECS) and block_samples > 1 and block_bytes:
         return {"bits_per_sample": 4, "block_samples": block_samples, "block_bytes": block_bytes}
     return {}
+
+
+def stsd_version(entry: Description) -> int:
+    """ISO's version 1 sound entries, which add no fields, belong in a version 1 `stsd`."""
+    body = entry.raw[8:]
+    first_child = body[SOUND_FIELDS_BYTES + 4 : SOUND_FIELDS_BYTES + 8]
+    return int(bool(entry.sample_rate) and body[8:10] == b"\0\1" and first_child.isalnum())

@@ -24,3 +24,5 @@ class MovieBoxes(NamedTuple):
     fragmented: bool = False
     #: How many of `Media.metadata` came before the first `mdat`.
     leading_metadata: int = 0
+    #: Whether an edit has outdated the durations in the kept headers.
+    edited: bool = False

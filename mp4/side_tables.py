@@ -110,8 +110,8 @@ def open_entry_points(boxes: Sequence[bytes], count: int, place: str) -> Ints:
     return np.flatnonzero(np.any(columns, axis=0))
 
 
-def cut_side_tables(tables: SideTables, start: int, stop: int) -> SideTables:
-    return {key: Column(numbers[start:stop], values) for key, (numbers, values) in tables.items()}
+def cut_side_tables(tables: SideTables, samples: slice | Ints) -> SideTables:
+    return {key: Column(numbers[samples], values) for key, (numbers, values) in tables.items()}
 
 
 def join_side_tables(parts: Sequence[tuple[int, SideTables]], count: int) -> SideTables:

@@ -8,6 +8,7 @@ from fractions import Fraction
 from sampletables.bitstream.mpeg_audio import read_frame_header
 from sampletables.description import Description, Orientation
 from sampletables.errors import MalformedError, Problem, UnsupportedError
+from sampletables.frames import end_of_pictures
 from sampletables.limits import Limits
 from sampletables.mp4.boxes import Children, walk
 from sampletables.mp4.fragments import Fragments
@@ -99,7 +100,7 @@ def _parse_edits(trak: Children, movie_timescale: int) -> tuple[Edit, ...]:
 def table_end_ticks(table: SampleTable, kind: str) -> int:
     """When the last sample stops being presented."""
     if kind == "video" and len(table):
-        return int((table.pts + table.durations.clip(1)).max())
+        return end_of_pictures(table.pts, table.durations)
     return table.end_dts
 
 

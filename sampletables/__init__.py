@@ -13,7 +13,7 @@ from sampletables.errors import (
 )
 from sampletables.limits import Limits
 from sampletables.media import Media, Metadata
-from sampletables.opening import open
+from sampletables.opening import open, open_damaged
 from sampletables.table import SampleTable
 from sampletables.timeline import Edit
 from sampletables.track import Track
@@ -37,5 +37,6 @@ __all__ = [
     "UnsupportedError",
     "mp4",
     "open",
+    "open_damaged",
     "wav",
 ]

@@ -19,6 +19,11 @@ from sampletables.timeline import ZERO, Edit, Seconds, as_seconds, to_units
 _FLOAT_SLACK = Fraction(1, 10**10)
 
 
+def end_of_pictures(pts: Ints, durations: Ints) -> int:
+    """Durations run in decode order, so neither bound alone is enough. A last picture gets at least a tick."""
+    return int(max((pts + np.maximum(durations, 1)).max(), pts.min() + durations.sum())) if len(pts) else 0
+
+
 class Shot(NamedTuple):
     """The frames of one edit: `count` from index `first`. A frame plays at `at + (pts - start_ticks)`."""
 
@@ -115,9 +120,8 @@ class Frames:
 
     @cached_property
     def end_ticks(self) -> int:
-        """When the table's last picture ends. One without a duration still gets a tick."""
-        durations = np.maximum(self._table.durations[self._decodable], 1)
-        return int((self._pts + durations).max()) if len(durations) else 0
+        """When the table's last picture ends."""
+        return end_of_pictures(self._pts, self._table.durations[self._decodable])
 
     def end_of(self, shot: Shot) -> Fraction:
         """When a shot's last frame ends."""

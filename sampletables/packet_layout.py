@@ -86,7 +86,9 @@ def _refuse_lies(rows: Rows, stated: Ints, lengths: Ints, place: str) -> None:
 
 def _true_lengths(rows: Rows, source: Source, sound: Description) -> Ints | None:
     if sound.block_bytes:
-        return rows.sizes // sound.block_bytes * sound.block_samples
+        # A block codec's last block may be short; only its duration says how much it holds.
+        whole_blocks = rows.sizes // sound.block_bytes * sound.block_samples
+        return np.where(rows.sizes < sound.block_bytes, rows.durations, whole_blocks)
     if sound.block_samples:
         return np.full(len(rows.sizes), sound.block_samples)
     length_of = LENGTH_READERS.get(sound.codec)

@@ -22,6 +22,6 @@ def preroll_start(track: Track, sample: int, floor: int = 0) -> int:
             sample - math.ceil(codec.preroll_seconds * track.timescale / max(ticks[len(ticks) // 2], 1)),
         )
     first = max(first, floor)
-    if table.rows.counts is None and not table.rows.sync[first]:
+    if first >= 0 and table.rows.counts is None and not table.rows.sync[first]:
         first = max(table.needed_for(first).start, floor)  # xHE-AAC can start only at its sync samples.
     return first

@@ -85,7 +85,16 @@ class Reader(ABC):
     def copy_to(self, file: BinaryIO, offset: int, size: int) -> None:
         """Append a range to `file`, in bounded memory."""
         for at in range(offset, offset + size, COPY_PIECE_BYTES):
-            file.write(self.read(at, min(COPY_PIECE_BYTES, offset + size - at)))
+            piece = self.read(at, min(COPY_PIECE_BYTES, offset + size - at))
+            if (
+                len(piece) == COPY_PIECE_BYTES
+                and not any(piece[:64])
+                and piece == bytes(len(piece))
+                and file.seekable()
+            ):
+                file.seek(len(piece) - 1, os.SEEK_CUR)  # A sparse file stays sparse.
+                piece = b"\0"
+            file.write(piece)
 
 
 class FileSource(Source):

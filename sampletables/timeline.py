@@ -1,6 +1,5 @@
 """Exact time: seconds as fractions, and edit lists laid on the movie's timeline."""
 
-import math
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
@@ -76,13 +75,14 @@ def place_edits(edits: Sequence[Edit], timescale: int, first_ticks: int, end_tic
 
 
 def edits_for(segments: Sequence[Segment], timescale: int) -> tuple[Edit, ...]:
-    """The shortest edit list that shows `segments`, which must be in order and start at 0 or later."""
+    """The shortest edit list that shows `segments`, in order from 0 on. Each ends where the next begins."""
     edits: list[Edit] = []
     end, end_ticks = ZERO, None
-    for at, start_ticks, duration in segments:
+    for index, (at, start_ticks, duration) in enumerate(segments, 1):
+        duration = min(duration, segments[index].at - at) if index < len(segments) else duration
         if at > end:
             edits.append(Edit(None, at - end))
-        if at <= end and end_ticks == start_ticks:
+        if at == end and end_ticks == start_ticks:
             edits[-1] = edits[-1]._replace(duration=edits[-1].duration + duration)
         else:
             edits.append(Edit(start_ticks, duration))
@@ -90,5 +90,15 @@ def edits_for(segments: Sequence[Segment], timescale: int) -> tuple[Edit, ...]:
     return tuple(edits)
 
 
-def ticks_ceiling(seconds: Fraction, timescale: int) -> int:
-    return math.ceil(seconds * timescale)
+def clip_segments(
+    segments: Sequence[Segment], timescale: int, start: Fraction, end: Fraction
+) -> list[Segment]:
+    """What the segments show from `start` to `end`, moved so that `start` becomes 0."""
+    clipped = []
+    for segment in segments:
+        low, high = max(segment.at, start), min(segment.end, end)
+        if low < high:
+            clipped.append(
+                Segment(low - start, segment.start_ticks + to_units(low - segment.at, timescale), high - low)
+            )
+    return clipped

@@ -12,8 +12,8 @@ from sampletables.bitstream.pictures import read_packets
 from sampletables.description import Description
 from sampletables.pipeline.decode import codec
 from sampletables.pipeline.decode.run import Run
-from sampletables.pipeline.decode.starts import Starts
 from sampletables.source import Reader
+from sampletables.starts import Starts
 from sampletables.track import Track
 
 
@@ -123,7 +123,7 @@ class FrameReader:
     ) -> Iterator[Any]:
         starts = Starts.of(self._track)
         # A careful run needs one packet more: a picture shown earlier would be stored right after.
-        stop = min(stretch.last + 1 + run.careful, run.stop)
+        stop = min(max(stretch.last + 1 + run.careful, run.next + stays_open), run.stop)
         while run.next < stop:
             for sample, packet in enumerate(self._packets(run.next, stop, reader, keyframes), run.next):
                 run.next = sample + 1

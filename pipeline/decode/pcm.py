@@ -43,9 +43,9 @@ def decode_pcm(data: bytes | memoryview, description: Description, out: Floats) 
         return
     dtype, width = _form(codec)
     if width == 3:
-        # Read four bytes at every third, and clear the one that belongs to the neighbour.
+        # Read four bytes and clear the one that belongs to the neighbour. ALSA spaces samples four apart.
         padded = b"".join((data, b"\0") if codec.endswith("be") else (b"\0", data))
-        values = np.ndarray(out.shape, dtype, padded, 0, (3, stride)) >> 8 << 8
+        values = np.ndarray(out.shape, dtype, padded, 0, (stride // len(out), stride)) >> 8 << 8
     else:
         values = np.ndarray(out.shape, dtype, data, 0, (width, stride))
     if dtype.kind == "f":

@@ -9,7 +9,7 @@ from sampletables.bitstream.nal import NalSyntax
 from sampletables.bitstream.pictures import syntax_at
 from sampletables.errors import DecodeError
 from sampletables.pipeline.decode.codec import make_packet
-from sampletables.pipeline.decode.starts import Starts
+from sampletables.starts import Starts
 from sampletables.track import Track
 
 _UNSPECIFIED_MATRIX, _RESERVED_MATRIX = 2, 3
@@ -51,6 +51,7 @@ class Run:
 
     def drain(self) -> list[Any]:
         """End the run, and return the pictures still inside the decoder."""
+        self.stop = self.next
         try:
             frames = self._checked(self._codec.decode(None))
         except av.FFmpegError as error:

@@ -57,6 +57,7 @@ class VideoDecoder:
             self._backend = importlib.import_module("sampletables.gpu").video_backend(
                 self.track, device, decoder
             )
+            self._reader = self._backend.reader
         elif decoder not in ("auto", "cpu"):
             raise ValueError(
                 f'on device="cpu" the decoder is "auto" or "cpu", not {decoder!r}; "nvdec" needs device="cuda"'
@@ -87,8 +88,13 @@ class VideoDecoder:
 
     @property
     def packets_decoded(self) -> int:
-        """How many packets this decoder has decoded on the CPU so far."""
+        """How many packets this decoder has decoded so far."""
         return self._reader.packets_decoded
+
+    @property
+    def fallbacks(self) -> dict[str, int]:
+        """On a GPU: why reads did not use NVDEC or the kernel, and how often."""
+        return dict(self._backend.stats.fallbacks) if self._backend else {}
 
     def get_frame_at(self, index: SupportsIndex) -> Frame:
         return self.get_frames_at([index])[0]
@@ -136,12 +142,13 @@ class VideoDecoder:
 
     def _pixels(self, indices: Ints) -> Any:
         pixels = self._allocate(len(indices), *(self.size or (self.track.height, self.track.width)))
+        keep_going = bool(len(indices)) and self._reads_forward(indices)
         if self._backend is not None:
-            return self._backend.read(indices, self.size)
+            return self._backend.read(indices, self.size, keep_going=keep_going)
         if not len(indices):
             return pixels.transpose(0, 3, 1, 2)
         converter = _per_thread.converter
-        for done, (position, frame) in enumerate(self._reader.read(indices, self._reads_forward(indices))):
+        for done, (position, frame) in enumerate(self._reader.read(indices, keep_going)):
             try:
                 picture = converter.convert(frame, self.track.orientation, self.size)
             except UnsupportedError as error:

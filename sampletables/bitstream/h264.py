@@ -36,11 +36,11 @@ class H264(NalSyntax):
     def set_id(self, unit: Buffer) -> int:
         return payload_bits(unit, 4 if self.kind_of(unit) == _SPS else 1, 12).unsigned()
 
-    def _entry_signs(self, packet: Buffer) -> tuple[bool, bool]:
+    def _entry_signs(self, packet: Buffer) -> tuple[bool, bool] | None:
         """Whether the picture is intra-coded, and whether the stream promises recovery from it."""
         before, first = self.first_slice(packet)
         if first is None:
-            return False, False
+            return None  # Some phones nest start-code units in one unit, and FFmpeg finds them there.
         if self.kind_of(first) == _IDR:
             return True, True
         recovers = any(self.kind_of(unit) == _SEI and _has_recovery_point(unit) for unit in before)
@@ -50,11 +50,13 @@ class H264(NalSyntax):
             return bits.unsigned() % 5 in (2, 4), recovers
         return False, recovers
 
-    def is_keyframe(self, packet: Buffer) -> bool:
-        return all(self._entry_signs(packet))
+    def is_keyframe(self, packet: Buffer) -> bool | None:
+        signs = self._entry_signs(packet)
+        return None if signs is None else all(signs)
 
     def may_be_marked_sync(self, packet: Buffer) -> bool:
-        return any(self._entry_signs(packet))
+        signs = self._entry_signs(packet)
+        return signs is None or any(signs)
 
     def is_disposable(self, packet: Buffer) -> bool:
         for unit in self.units(packet):
@@ -66,6 +68,9 @@ class H264(NalSyntax):
     def needs_earlier_gop(self, keyframe: Buffer, leading: Buffer) -> bool:
         first = self.first_slice(keyframe)[1]
         return first is None or self.kind_of(first) != _IDR
+
+    def spliced(self, keyframe: Buffer) -> bytes | None:
+        return None if self.needs_earlier_gop(keyframe, b"") else bytes(keyframe)
 
     def configuration_in(self, packet: Buffer) -> dict[tuple[int, int], bytes]:
         found = super().configuration_in(packet)

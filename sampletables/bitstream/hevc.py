@@ -17,6 +17,7 @@ from sampletables.bitstream.nal import (
 _VPS, _SPS, _PPS, _END_OF_SEQUENCE = 32, 33, 34, 36
 _LEADING, _SKIPPED_LEADING = range(6, 10), (8, 9)
 _RANDOM_ACCESS, _IDR = range(16, 24), (19, 20)
+_BROKEN_LINK, _CRA = 16, 21
 _UNREFERENCED_IN_LAYER = range(0, 16, 2)
 
 
@@ -49,8 +50,18 @@ class Hevc(NalSyntax):
         first = self.first_slice(packet)[1]
         return -1 if first is None else self.kind_of(first)
 
-    def is_keyframe(self, packet: Buffer) -> bool:
-        return self._slice_kind(packet) in _RANDOM_ACCESS
+    def is_keyframe(self, packet: Buffer) -> bool | None:
+        kind = self._slice_kind(packet)
+        return None if kind < 0 else kind in _RANDOM_ACCESS
+
+    def spliced(self, keyframe: Buffer) -> bytes | None:
+        data, at = bytearray(keyframe), 0
+        while at + self.length_size + 2 <= len(data):
+            start = at + self.length_size
+            if data[start] >> 1 == _CRA:
+                data[start] = _BROKEN_LINK << 1 | data[start] & 1
+            at = start + int.from_bytes(data[at:start])
+        return bytes(data)
 
     def needs_earlier_gop(self, keyframe: Buffer, leading: Buffer) -> bool:
         return self._slice_kind(leading) in _SKIPPED_LEADING

@@ -46,6 +46,10 @@ class Syntax:
         """Whether a picture stored after `keyframe` but shown before it refers to the GOP before."""
         return False
 
+    def spliced(self, keyframe: Buffer) -> bytes | None:
+        """The keyframe as it must be stored to follow another stream; None if it cannot."""
+        return bytes(keyframe)
+
     def configuration_in(self, packet: Buffer) -> dict[tuple[int, int], bytes]:
         """The parts of a packet that change how later GOPs decode, by what each replaces."""
         return {}

@@ -1,0 +1,92 @@
+"""Making tracks from a user's own packets."""
+
+import struct
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sampletables.codecs import CODECS, VIDEO_CODECS
+from sampletables.description import Description
+from sampletables.mp4.boxes import box, full_box
+from sampletables.mp4.entries import kind_of_entry, parse_entry
+from sampletables.mp4.esds import build_esds
+from sampletables.rows import starts_of
+from sampletables.source import BytesSource
+from sampletables.table import SampleTable
+from sampletables.timeline import Edit
+from sampletables.track import Track
+
+_PCM_FORMS = {f"pcm_{form}{order}" for form in ("s16", "s24", "s32", "f32", "f64") for order in ("le", "be")}
+_SCREEN_DPI = 72 << 16
+
+
+def _configured(codec: str, config: bytes, is_video: bool) -> tuple[bytes, bytes]:
+    """The entry's code, and the box that holds `config`."""
+    if codec in _PCM_FORMS and not is_video:
+        layout = full_box(b"pcmC", 0, 0, bytes((codec.endswith("le"), int(codec[5:7]))))
+        return b"fpcm" if codec[4] == "f" else b"ipcm", layout
+    row = CODECS.get(codec)
+    if row is None or (codec in VIDEO_CODECS) != is_video or not (row.fourccs or row.object_types):
+        raise ValueError(
+            f"{codec!r} is not {'a video' if is_video else 'an audio'} codec that MP4 stores; use FFmpeg's name"
+        )
+    if row.config_box and not config:
+        raise ValueError(f"{codec} needs config=: the body of its {row.config_box.decode()} box")
+    if row.config_box or not row.object_types or codec == "vp9":
+        config_box = row.config_box or (b"vpcC" if codec.startswith("vp") else b"glbl")
+        return row.fourccs[:4].encode(), box(config_box, config) if config else b""
+    return b"mp4v" if is_video else b"mp4a", build_esds(row.object_types[0], config, is_video)
+
+
+def video_entry(codec: str, width: int, height: int, config: bytes = b"") -> Description:
+    """A sample description. `config` is the body of the codec's box, such as `avcC`, or its `esds` payload."""
+    if not (0 < width < 2**16 and 0 < height < 2**16):
+        raise ValueError(f"a picture of {width}x{height} does not fit a sample entry")
+    fourcc, child = _configured(codec, config, True)
+    fields = struct.pack(">6xH16xHHII4xH32xHh", 1, width, height, _SCREEN_DPI, _SCREEN_DPI, 1, 24, -1)
+    return parse_entry(box(fourcc, fields, child), "video", "video_entry")
+
+
+def audio_entry(codec: str, sample_rate: int, num_channels: int, config: bytes = b"") -> Description:
+    """A sample description. `config` is the body of the codec's box, such as `dOps`, or its `esds` payload."""
+    if not (0 < sample_rate < 2**31 and 0 < num_channels < 2**16):
+        raise ValueError(f"{num_channels} channels at {sample_rate} Hz do not fit a sample entry")
+    fourcc, child = _configured(codec, config, False)
+    fast = sample_rate >= 2**16
+    fields = struct.pack(">6xHH6xHH4xH2x", 1, fast, num_channels, 16, 1 if fast else sample_rate)
+    rate_box = full_box(b"srat", 0, 0, sample_rate.to_bytes(4)) if fast else b""
+    return parse_entry(box(fourcc, fields, child, rate_box), "audio", "audio_entry")
+
+
+def track_from_packets(
+    packets: Iterable[bytes],
+    entry: Description,
+    *,
+    timescale: int,
+    durations: ArrayLike,
+    composition_offsets: ArrayLike = 0,
+    sync: ArrayLike = True,
+    edits: Sequence[Edit] = (),
+    id: int = 1,
+) -> Track:
+    """A track of `packets`, in decode order, for `Media([track, ...])`. An inconsistent table is refused."""
+    data = [bytes(packet) for packet in packets]
+    sizes = np.array([len(packet) for packet in data], np.int64)
+    table = SampleTable(
+        offsets=starts_of(sizes)[:-1],
+        sizes=sizes,
+        durations=durations,
+        composition_offsets=composition_offsets,
+        sync=sync,
+        entries=[entry],
+    )
+    source = BytesSource(b"".join(data), "<packets>")
+    return Track(
+        id=id,
+        kind=kind_of_entry(entry.fourcc),
+        timescale=timescale,
+        table=table,
+        source=source,
+        edits=tuple(edits),
+    )

@@ -1,0 +1,1 @@
+"""Edits: functions from `Media` to `Media` that write nothing."""

@@ -1,0 +1,170 @@
+"""Joining files end to end."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from itertools import accumulate
+
+import numpy as np
+
+from sampletables.bitstream.pictures import read_packet, syntax_at
+from sampletables.description import Description
+from sampletables.errors import UnsupportedError
+from sampletables.media import Media
+from sampletables.mp4.edits.chapters import chapters_of, with_chapters
+from sampletables.mp4.edits.joined_time import join_times
+from sampletables.mp4.edits.sound import packets_under
+from sampletables.mp4.edits.tracks import (
+    editable_tracks,
+    revised,
+    shown_as,
+    side_tables_of,
+    table_with_sides,
+    with_packet,
+)
+from sampletables.mp4.edits.trim import cut_track
+from sampletables.mp4.side_tables import join_side_tables
+from sampletables.preroll import preroll_start
+from sampletables.rows import Ints, join_rows
+from sampletables.source import ChainSource
+from sampletables.track import Track
+
+# Entries that forbid parameter sets in the packets, and their twins that allow them.
+_IN_BAND_TWINS = {"avc1": "avc3", "hvc1": "hev1"}
+
+
+def concat(parts: Iterable[Media]) -> Media:
+    """Play `parts` one after another. Each lasts as long as its longest track; the first gives the metadata.
+
+    Tracks are paired by kind, in order. Each part's priming and padding stays hidden.
+    """
+    parts = list(parts)
+    if not parts:
+        raise ValueError("there is nothing to join")
+    tracks, notes = zip(*map(editable_tracks, parts), strict=True)
+    origins = [min([Fraction(0), *(track.start for track in part.tracks)]) for part in parts]
+    lengths = [part.duration - origin for part, origin in zip(parts, origins, strict=True)]
+    times = list(accumulate(lengths, initial=Fraction(0)))
+    joined = []
+    for family in _families(parts, tracks):
+        _refuse_differences(family)
+        cuts = [
+            cut_track(track, origin, origin + length)
+            for track, origin, length in zip(family, origins, lengths, strict=True)
+        ]
+        joined.append(_join(cuts, times))
+    media = revised(parts[0], joined, *dict.fromkeys(note for each in notes for note in each), problems=())
+    chapters = [
+        (time + at, title)
+        for part, time in zip(parts, times, strict=False)
+        for at, title in chapters_of(part)
+    ]
+    return with_chapters(media, chapters)
+
+
+def _families(parts: Sequence[Media], tracks: Sequence[list[Track]]) -> list[list[Track]]:
+    """For each track of the first part, its counterpart in every part."""
+    ordered = [sorted(each, key=lambda track: track.kind) for each in tracks]
+    kinds = [", ".join(track.kind for track in each) or "none" for each in ordered]
+    for part, found in zip(parts, kinds, strict=True):
+        if found != kinds[0]:
+            raise UnsupportedError(
+                f"{part.name} cannot be joined to {parts[0].name}: its tracks are {found}, not {kinds[0]}; "
+                'drop the odd ones with "sampletables rewrite --drop"'
+            )
+    return sorted(map(list, zip(*ordered, strict=True)), key=lambda family: tracks[0].index(family[0]))
+
+
+def _traits(track: Track) -> dict[str, object]:
+    """What must not change within a track."""
+    traits: dict[str, object] = {"codec": track.codec}
+    if track.kind == "video":
+        traits["orientation"] = (
+            "+".join(name for name, on in track.orientation._asdict().items() if on) or "upright"
+        )
+    if track.kind == "audio":
+        traits |= {"sample rate": track.sample_rate, "number of channels": track.num_channels}
+        traits |= {"packet length": track.sound.block_samples, "block size": track.sound.block_bytes}
+    return traits | {"sample entry": _IN_BAND_TWINS.get(track.description.fourcc, track.description.fourcc)}
+
+
+def _refuse_differences(family: Sequence[Track]) -> None:
+    wanted = _traits(family[0])
+    for track in family[1:]:
+        for name, value in _traits(track).items():
+            if value != wanted[name]:
+                raise UnsupportedError(
+                    f"{track.place} cannot be joined to {family[0].source.name}: its {name} is {value}, not {wanted[name]}"
+                )
+
+
+def _spliced(track: Track) -> tuple[Track, bool]:
+    """The track made fit to follow another, and whether its decoder must then start afresh."""
+    if track.kind == "audio":
+        first = packets_under(track, track.segments)[0]
+        return track, preroll_start(track, first, floor=-1) < 0
+    if track.kind != "video":
+        return track, False
+    with track.source.open() as reader:
+        keyframe = read_packet(track.table, reader, 0)
+    spliced = syntax_at(track.table, 0).spliced(keyframe)
+    if spliced is None:
+        raise UnsupportedError(
+            f"{track.place} starts on an open-GOP keyframe, and {track.codec} has no way to mark a join there; "
+            "only a part that starts on an IDR picture can follow another"
+        )
+    leads = len(track.frames.order) < len(track.table)
+    return (track, leads) if spliced == keyframe else (with_packet(track, 0, spliced), True)
+
+
+def _merged_entries(
+    tracks: Sequence[Track], restarts: Sequence[bool]
+) -> tuple[tuple[Description, ...], list[Ints]]:
+    """One list of descriptions, and each part's column of them. Our decoders restart where it changes."""
+    relabel = len({entry.fourcc for track in tracks for entry in track.table.entries}) > 1
+    numbers: dict[tuple[Description, bool], int] = {}
+    entries: list[Description] = []
+    columns: list[Ints] = []
+
+    def number_of(entry: Description, twin: bool) -> int:
+        if relabel and (fourcc := _IN_BAND_TWINS.get(entry.fourcc)):
+            entry = dataclasses.replace(
+                entry, fourcc=fourcc, raw=entry.raw[:4] + fourcc.encode() + entry.raw[8:]
+            )
+        # Audio and video entries that differ only in what no decoder reads, such as a bit rate, are one.
+        key = dataclasses.replace(entry, raw=b"") if entry.extradata or entry.is_pcm else entry
+        if numbers.setdefault((key, twin), len(entries)) == len(entries):
+            entries.append(entry)
+        return numbers[key, twin]
+
+    for track, restart in zip(tracks, restarts, strict=True):
+        twin = bool(restart and columns and columns[-1][-1] == number_of(track.description, False))
+        columns.append(
+            np.array([number_of(entry, twin) for entry in track.table.entries])[track.table.rows.descriptions]
+        )
+    return tuple(entries), columns
+
+
+def _join(family: Sequence[Track], times: Sequence[Fraction]) -> Track:
+    present = [(track, time) for track, time in zip(family, times, strict=False) if len(track.table)]
+    if not present:
+        return family[0]
+    tracks, restarts = zip(
+        (present[0][0], False), *(_spliced(track) for track, _ in present[1:]), strict=True
+    )
+    source = ChainSource([track.source for track in tracks], family[0].source.name)
+    timescale, timed, segments = join_times(tracks, [time for _, time in present])
+    entries, columns = _merged_entries(tracks, restarts)
+    rows = join_rows(
+        [
+            each._replace(offsets=each.offsets + start, descriptions=column)
+            for each, start, column in zip(timed, source.starts, columns, strict=True)
+        ]
+    )
+    *firsts, count = accumulate((len(track.table) for track in tracks), initial=0)
+    sides = join_side_tables(
+        [(first, side_tables_of(track)) for first, track in zip(firsts, tracks, strict=True)], count
+    )
+    table = table_with_sides(tracks[0].table, rows, sides, 0, family[0].place)
+    table.entries = entries
+    return shown_as(dataclasses.replace(family[0], source=source), table, segments, timescale)

@@ -1,0 +1,213 @@
+"""Laying out a fragmented file: an empty `moov`, a `sidx`, and a `moof` and `mdat` per fragment."""
+
+import struct
+from collections.abc import Iterator
+from fractions import Fraction
+from itertools import pairwise
+
+import numpy as np
+
+from sampletables.errors import UnsupportedError
+from sampletables.media import Media
+from sampletables.mp4 import fragments as flags
+from sampletables.mp4.boxes import UINT32_MAX, box, box_header, full_box
+from sampletables.mp4.copying import Ranges
+from sampletables.mp4.edits.tracks import side_tables_of
+from sampletables.mp4.moov_builder import build_moov, header_seconds, movie_timescale
+from sampletables.mp4.side_tables import (
+    Column,
+    SideTables,
+    build_columns,
+    build_group_descriptions,
+    cut_side_tables,
+)
+from sampletables.mp4.stbl_builder import build_stbl, check_range
+from sampletables.packet_layout import rescale
+from sampletables.rows import Ints, Rows, run_starts, starts_of
+from sampletables.table import SampleTable
+from sampletables.timeline import to_units
+from sampletables.track import Track
+
+_MAX_FRAGMENTS, _MAX_FRAGMENT_BYTES = 0xFFFF, 2**31 - 1
+_STARTS_WITH_ACCESS_POINT = 1 << 31
+
+
+def lay_out_fragments(media: Media, seconds: Fraction) -> tuple[bytes, Ranges]:
+    """All header bytes, and the ranges of the output: `owners` index the tracks, or one past them those bytes."""
+    tracks = media.tracks
+    filled = [track for track in tracks if len(track.table)]
+    if not filled:
+        raise UnsupportedError(f"{media.name}: it has no samples to put in fragments")
+    leader = next((track for track in filled if track is media.video), filled[0])
+    lead_cuts = _leader_cuts(leader, seconds)
+    cuts = [lead_cuts if track is leader else _following_cuts(track, leader, lead_cuts) for track in tracks]
+    sides = [_fragment_side_tables(track) for track in tracks]
+    headers, parts = [], []
+    for index in range(len(lead_cuts) - 1):
+        pieces = [
+            (owner, *piece)
+            for owner, track in enumerate(tracks)
+            for piece in _pieces(track.table, int(cuts[owner][index]), int(cuts[owner][index + 1]))
+        ]
+        headers.append(_build_fragment_header(media, index + 1, pieces, sides))
+        parts.append([(owner, rows.offsets, rows.times_count(rows.sizes)) for owner, _, rows in pieces])
+    sizes = [
+        len(header) + sum(int(part[2].sum()) for part in data)
+        for header, data in zip(headers, parts, strict=True)
+    ]
+    headers[0] = _build_empty_moov(media, sides) + _build_sidx(leader, lead_cuts, sizes) + headers[0]
+    places = starts_of(np.array([len(header) for header in headers]))
+    for index, data in enumerate(parts):
+        data.insert(0, (len(tracks), places[index : index + 1], np.diff(places[index : index + 2])))
+    owners, offsets, lengths = zip(*(part for data in parts for part in data), strict=True)
+    ranges = Ranges(
+        np.repeat(owners, [len(each) for each in offsets]), np.concatenate(offsets), np.concatenate(lengths)
+    )
+    return b"".join(headers), ranges
+
+
+def _leader_cuts(track: Track, seconds: Fraction) -> Ints:
+    """The first sync sample at or after each multiple of `seconds`, then the number of samples."""
+    table, step = track.table, max(to_units(seconds, track.timescale), 1)
+    if table.rows.counts is None:
+        points = np.union1d([0], table.entry_points)
+        cuts = points[run_starts(table.dts[points] // step)]
+    else:
+        cuts = np.unique(
+            table.samples_at(np.arange(0, max(table.end_dts, 1), max(step, table.end_dts // len(table))))
+        )
+    if len(cuts) > _MAX_FRAGMENTS:
+        raise UnsupportedError(
+            f"{track.place}: {len(cuts)} fragments are more than sidx can list; make them longer"
+        )
+    return np.append(cuts, len(table))
+
+
+def _following_cuts(track: Track, leader: Track, lead_cuts: Ints) -> Ints:
+    if not len(track.table):
+        return np.zeros_like(lead_cuts)
+    ticks = np.array([leader.table.dts_of(cut) for cut in lead_cuts[1:-1].tolist()], np.int64)
+    lag = to_units(leader.start - track.start, track.timescale)
+    inner = track.table.samples_at(rescale(ticks, track.timescale, leader.timescale) + lag)
+    return np.concatenate([[0], inner, [len(track.table)]])
+
+
+def _fragment_side_tables(track: Track) -> SideTables:
+    tables = side_tables_of(track)
+    # A fragment has no stps; a `rap ` group says the same.
+    if (marks := tables.pop((b"stps", b""), None)) is not None:
+        tables.setdefault((b"sbgp", b"rap "), Column(marks.numbers, (b"\0",)))
+    return tables
+
+
+def _pieces(table: SampleTable, start: int, stop: int) -> Iterator[tuple[int, Rows]]:
+    """The first sample and the rows of each `traf`. Unexpanded rows in one must be all alike."""
+    rows = table.cut_rows(start, stop)
+    alike = (rows.descriptions,) if rows.counts is None else (rows.descriptions, rows.sizes, rows.durations)
+    firsts = starts_of(rows.sample_counts(), start)
+    for low, high in pairwise([*run_starts(*alike).tolist(), len(rows.sizes)]):
+        yield int(firsts[low]), rows.take(slice(low, high))
+
+
+def _build_fragment_header(
+    media: Media, number: int, pieces: list[tuple[int, int, Rows]], sides: list[SideTables]
+) -> bytes:
+    places = starts_of(np.array([rows.times_count(rows.sizes).sum() for _, _, rows in pieces], np.int64))
+    if places[-1] > _MAX_FRAGMENT_BYTES // 2:
+        raise UnsupportedError(
+            f"{media.name}: a fragment would hold {places[-1]:,} bytes; make the fragments shorter"
+        )
+    trafs = [_traf_parts(media.tracks[owner], first, rows, sides[owner]) for owner, first, rows in pieces]
+    mfhd, mdat = full_box(b"mfhd", 0, 0, number.to_bytes(4)), box_header(b"mdat", int(places[-1]))
+    data_start = 8 + len(mfhd) + sum(12 + len(before) + len(after) for before, after in trafs) + len(mdat)
+    built = (
+        box(b"traf", a, (data_start + int(at)).to_bytes(4), b)
+        for (a, b), at in zip(trafs, places, strict=False)
+    )
+    return box(b"moof", mfhd, *built) + mdat
+
+
+def _traf_parts(track: Track, first: int, rows: Rows, side: SideTables) -> tuple[bytes, bytes]:
+    """The body of a `traf`, before and after the data offset of its `trun`."""
+    check_range("duration", rows.durations, 0, UINT32_MAX)
+    count = int(rows.sample_counts().sum())
+    marks = np.where(rows.sync, flags.DEPENDS_ON_NONE, flags.NOT_SYNC | flags.DEPENDS_ON_OTHERS)
+    defaults = (rows.descriptions[0] + 1, rows.durations[0], rows.sizes[0], marks[-1])
+    varies = [
+        (rows.durations != defaults[1]).any(),
+        (rows.sizes != defaults[2]).any(),
+        (marks[1:] != marks[-1]).any(),
+    ]
+    varies.append(rows.composition_offsets.any())
+    columns = [
+        column
+        for column, used in zip(
+            (rows.durations, rows.sizes, marks, rows.composition_offsets), varies, strict=True
+        )
+        if used
+    ]
+    run_flags = flags.HAS_OFFSET | sum(
+        flag for flag, used in zip(flags.SAMPLE_FIELDS, varies, strict=True) if used
+    )
+    after = np.column_stack(columns).astype(">u4").tobytes() if columns else b""
+    if marks[0] != marks[-1] and not varies[2]:
+        run_flags, after = run_flags | flags.HAS_FIRST_FLAGS, int(marks[0]).to_bytes(4) + after
+    stated = (
+        flags.BASE_IS_MOOF
+        | flags.HAS_DESCRIPTION
+        | flags.DEFAULT_DURATION
+        | flags.DEFAULT_SIZE
+        | flags.DEFAULT_FLAGS
+    )
+    signed = int(rows.composition_offsets.min() < 0)
+    before = (
+        full_box(b"tfhd", 0, stated, struct.pack(">5I", track.id, *defaults))
+        + full_box(b"tfdt", 1, 0, track.table.dts_of(first).to_bytes(8))
+        + box_header(b"trun", 12 + len(after))
+        + struct.pack(">II", signed << 24 | run_flags, count)
+    )
+    return before, after + b"".join(build_columns(cut_side_tables(side, slice(first, first + count))))
+
+
+def _build_empty_moov(media: Media, sides: list[SideTables]) -> bytes:
+    stbls = [
+        build_stbl(
+            SampleTable.from_rows(
+                track.table.cut_rows(0, 0),
+                track.table.entries,
+                extra_boxes=tuple(build_group_descriptions(side)),
+            )
+        )
+        for track, side in zip(media.tracks, sides, strict=True)
+    ]
+    duration = to_units(max(map(header_seconds, media.tracks)), movie_timescale(media))
+    defaults = (full_box(b"trex", 0, 0, struct.pack(">II12x", track.id, 1)) for track in media.tracks)
+    return build_moov(
+        media, stbls, box(b"mvex", full_box(b"mehd", 1, 0, min(duration, 2**64 - 1).to_bytes(8)), *defaults)
+    )
+
+
+def _build_sidx(track: Track, cuts: Ints, sizes: list[int]) -> bytes:
+    """`sidx` counts presentation time: that of each fragment's earliest sample, after the edit list."""
+    table = track.table
+    if track.kind == "video":
+        times = np.maximum.accumulate(
+            np.append(np.minimum.reduceat(table.pts, cuts[:-1]), track.frames.end_ticks)
+        )
+    else:
+        times = np.array([table.dts_of(cut) for cut in cuts.tolist()])
+    if track.segments:
+        times = np.maximum(times - track.segments[0].start_ticks + to_units(track.start, track.timescale), 0)
+    check_range("fragment duration", np.diff(times), 0, UINT32_MAX)
+    access = (
+        np.array([table.cut_rows(cut, cut + 1).sync[0] for cut in cuts[:-1].tolist()])
+        * _STARTS_WITH_ACCESS_POINT
+    )
+    references = np.column_stack((sizes, np.diff(times), access)).astype(">u4").tobytes()
+    return full_box(
+        b"sidx",
+        1,
+        0,
+        struct.pack(">IIQ8x2xH", track.id, track.timescale, max(times[0], 0), len(sizes)),
+        references,
+    )

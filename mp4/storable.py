@@ -1,0 +1,64 @@
+"""What must hold before a `Media` can be written, and the last adjustments that make it so."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from sampletables.errors import MalformedError, UnsupportedError
+from sampletables.media import Media
+from sampletables.mp4.boxes import Kept, body_of, kept_in
+from sampletables.mp4.defaults import movie_boxes, track_boxes
+from sampletables.mp4.edits.tracks import shown_as
+from sampletables.mp4.trak import table_end_ticks
+from sampletables.timeline import place_edits
+from sampletables.track import Track
+
+_AUXILIARY = (b"saio", b"saiz", b"senc")
+
+
+def storable(media: Media) -> Media:
+    """The same presentation with every table starting at time 0, or an error that says why not."""
+    top_level = [(b"meta", item.data) for item in media.metadata if item.id == "meta"]
+    _refuse_located_items(media, (*top_level, *movie_boxes(media).moov))
+    for track in media.tracks:
+        _refuse_located_items(media, track_boxes(track).trak)
+        _check_track(track)
+    return dataclasses.replace(media, tracks=[_from_zero(track) for track in media.tracks])
+
+
+def _check_track(track: Track) -> None:
+    if track.encrypted or any(whole[4:8] in _AUXILIARY for whole in track.table.extra_boxes):
+        what = "is encrypted" if track.encrypted else "has auxiliary sample data (saio)"
+        raise UnsupportedError(
+            f"{track.place} {what}, and cannot be rewritten; drop the track, or decrypt the file"
+        )
+    if missing := len(track.table) - track.num_available:
+        raise MalformedError(
+            f'{track.place}: {missing} samples lie past the end of the file; if it is truncated, try "sampletables repair"'
+        )
+    for entry in track.table.entries:
+        if entry.raw[4:8] != entry.fourcc.encode("latin-1") or len(entry.raw) < 8:
+            raise UnsupportedError(f"{track.place}: its {entry.codec} description is not an MP4 sample entry")
+
+
+def _refuse_located_items(media: Media, boxes: Iterable[Kept]) -> None:
+    for kind, body in boxes:
+        children = kept_in(body[4:]) if kind == b"meta" else ()
+        # Items inside `idat` move with their box; others are found by file offset.
+        if any(body_of(children, b"iloc")[6:10]) and not body_of(children, b"idat"):
+            raise UnsupportedError(
+                f"{media.name}: it has items (iloc) at file offsets that a rewrite would break"
+            )
+
+
+def _from_zero(track: Track) -> Track:
+    table = track.table
+    if not table.start_dts:
+        return track
+    first = (
+        min(int(table.pts.min()), table.start_dts)
+        if track.kind == "video" and len(table)
+        else table.start_dts
+    )
+    segments = place_edits(track.effective_edits, track.timescale, first, table_end_ticks(table, track.kind))
+    early = min(segments[0].at, 0) if segments else 0
+    return shown_as(track, table, [segment._replace(at=segment.at - early) for segment in segments])
