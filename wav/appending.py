@@ -11,8 +11,8 @@ from sampletables.source import BytesSource, FileSource, Source, StreamSource
 from sampletables.wav.chunks import Chunk, ChunkFile
 from sampletables.wav.container import MetadataChunk, Position
 from sampletables.wav.encodings import ENCODINGS, Encoding
-from sampletables.wav.fmt import LOW_24_IN_32, PCM, parse_fmt
-from sampletables.wav.forms import DS64, RF64, RIFF
+from sampletables.wav.fmt import PCM, parse_fmt
+from sampletables.wav.forms import DS64, RIFF
 from sampletables.wav.growing import GrowingFile
 from sampletables.wav.layout import Layout, find_layout
 from sampletables.wav.mending import repair
@@ -84,9 +84,9 @@ def _encoding_of(media: Media) -> str:
     fmt = parse_fmt(entry.raw, media.container.form, media.name)
     bits = 8 * entry.block_bytes // entry.num_channels if entry.is_pcm else fmt.stored_bits
     encoding = next((name for name, known in ENCODINGS.items() if known == Encoding(fmt.tag, bits)), None)
-    if encoding is None or entry.codec == LOW_24_IN_32:
+    if encoding is None or (entry.codec, bits) == ("pcm_s24le", 32):
         raise UnsupportedError(
-            f"{media.name}: cannot append to {entry.codec}; we write {', '.join(ENCODINGS)}"
+            f"{media.name}: cannot append to {entry.codec} in {bits} bits; we write {', '.join(ENCODINGS)}"
         )
     if not entry.is_pcm and (entry.num_channels > 2 or entry.block_bytes not in _ENCODER_BLOCK_BYTES):
         raise UnsupportedError(
@@ -102,7 +102,7 @@ def _room_for_ds64(chunks: ChunkFile, first: Chunk) -> int:
         raise UnsupportedError(
             f'{chunks.name}: cannot append: its ds64 chunk is missing; try "sampletables rewrite"'
         )
-    usable = form.has_ds64 or (form in (RIFF, RF64) and first.id == "JUNK" and first.size >= DS64.size)
+    usable = form.has_ds64 or (form == RIFF and first.id == "JUNK" and first.size >= DS64.size)
     return first.size if usable else 0
 
 

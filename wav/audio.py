@@ -13,7 +13,7 @@ from sampletables.table import SampleTable
 from sampletables.timeline import Edit
 from sampletables.track import Track
 from sampletables.wav.chunks import Chunk, ChunkFile
-from sampletables.wav.fmt import BLOCK_CODECS, LOW_24_IN_32, MPEG_CODECS, PCM, Fmt, samples_in_block
+from sampletables.wav.fmt import BLOCK_CODECS, MPEG_CODECS, PCM, Fmt, samples_in_block
 from sampletables.wav.mpeg import find_frames
 
 # An MP3 encoder's delay and padding come to a few frames. A `fact` further off than this is wrong.
@@ -33,7 +33,7 @@ def read_track(
         # Integer PCM needs no `fact`, and editors leave stale ones in it that no reader looks at.
         fact_is_right = fact in (None, frames) or fmt.tag == PCM
         if entry.codec == "pcm_s32le" and fmt.stored_bits == 24 and _is_low_aligned(file, data):
-            entry = replace(entry, codec=LOW_24_IN_32)
+            entry = replace(entry, codec="pcm_s24le")
     elif fmt.tag in BLOCK_CODECS:
         rows, count, fact_is_right = _block_rows(data, fmt, entry, fact)
     elif fmt.tag in MPEG_CODECS and (found := find_frames(file, data.body, data.end, limits)):
@@ -104,7 +104,7 @@ def _opaque_rows(data: Chunk, fmt: Fmt, fact: int | None) -> tuple[Rows, int]:
 
 
 def _is_low_aligned(file: ChunkFile, data: Chunk) -> bool:
-    """Whether 24 bits in four bytes fill the low three. The header is the same either way."""
+    """Whether 24 bits in four bytes fill the low three, as ALSA's do. The header is the same either way."""
     size = min(data.size, file.size - data.body) // 4 * 4
     step = max(size // _PROBES // 4 * 4, _PROBE_BYTES)
     probed = b"".join(file.read(data.body + at, min(_PROBE_BYTES, size - at)) for at in range(0, size, step))

@@ -14,8 +14,6 @@ EXTENSIBLE = 0xFFFE
 GUID_TAIL = bytes.fromhex("000000001000800000aa00389b71")
 _AMBISONIC_TAIL = bytes.fromhex("00002107d3118644c8c1ca000000")
 
-#: 24 bits in the low three bytes of four, as ALSA records them.
-LOW_24_IN_32 = "pcm_s24le_in_32"
 BLOCK_CODECS = {MS_ADPCM: "adpcm_ms", IMA_ADPCM: "adpcm_ima_wav", GSM: "gsm_ms"}
 MPEG_CODECS = {MP2: "mp2", MP3: "mp3"}
 _GSM_BYTES, _GSM_SAMPLES = 65, 320
@@ -46,7 +44,7 @@ def parse_fmt(body: bytes, form: Form, name: str) -> Fmt:
     tag, channels, rate, per_second, align, bits, extra = struct.unpack_from(
         order + "HHIIHHH", body.ljust(18, b"\0")
     )
-    if not channels or not rate:
+    if not channels or not 0 < rate < 2**31:
         raise MalformedError(f"{name}: the fmt chunk gives {channels} channels at {rate} Hz")
     if tag != EXTENSIBLE:
         return Fmt(tag, channels, rate, per_second, align, bits, bits, 0, b"", body[18 : 18 + extra])
@@ -65,12 +63,15 @@ def parse_fmt(body: bytes, form: Form, name: str) -> Fmt:
 def describe(fmt: Fmt, body: bytes, form: Form, name: str) -> Description:
     """An unknown codec is named by its tag, and has no block size or length."""
     block_bytes = block_samples = 0
+    bits = fmt.valid_bits
     if fmt.tag in (PCM, FLOAT, ALAW, MULAW):
         codec, width = _pcm_codec(fmt, form, name)
+        bits = bits if fmt.tag == PCM and bits else 8 * width
         block_bytes, block_samples = width * fmt.num_channels, 1
     elif fmt.tag in BLOCK_CODECS:
         codec, block_bytes = BLOCK_CODECS[fmt.tag], _GSM_BYTES if fmt.tag == GSM else fmt.block_align
-        block_samples = samples_in_block(fmt, block_bytes)
+        # In the extensible form, the field for valid bits holds these codecs' block length.
+        block_samples, bits = samples_in_block(fmt, block_bytes), fmt.stored_bits
         if not block_samples:
             raise MalformedError(
                 f"{name}: the fmt chunk gives {codec} {fmt.num_channels} channels of {fmt.stored_bits} bits "
@@ -86,7 +87,7 @@ def describe(fmt: Fmt, body: bytes, form: Form, name: str) -> Description:
         extradata=fmt.extradata,
         sample_rate=fmt.sample_rate,
         num_channels=fmt.num_channels,
-        bits_per_sample=fmt.valid_bits,
+        bits_per_sample=bits,
         block_bytes=block_bytes,
         block_samples=block_samples,
     )
@@ -100,9 +101,10 @@ def _pcm_codec(fmt: Fmt, form: Form, name: str) -> tuple[str, int]:
     width = -(-fmt.stored_bits // 8) or fmt.block_align // fmt.num_channels
     if width == 3 and fmt.block_align == 4 * fmt.num_channels:
         width = 4
-    if not 1 <= width <= 8:
+    if not 1 <= width <= 8 or width * fmt.num_channels >= 2**16:
         raise MalformedError(
-            f"{name}: the fmt chunk gives {fmt.stored_bits} bits a sample and {fmt.block_align} bytes a frame"
+            f"{name}: the fmt chunk gives {fmt.num_channels} channels of {fmt.stored_bits} bits "
+            f"in frames of {fmt.block_align} bytes, which is impossible"
         )
     if fmt.tag == PCM and width == 1:
         return "pcm_u8", 1

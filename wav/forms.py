@@ -55,6 +55,10 @@ class Form(NamedTuple):
     def padding(self, body_bytes: int) -> bytes:
         return bytes(-body_bytes % self.alignment)
 
+    def audio_padding(self, audio_bytes: int, is_last: bool) -> bytes:
+        """libsndfile would read the padding at the end of a Wave64 file as audio, and writes none."""
+        return b"" if is_last and self.id_bytes == 16 else self.padding(audio_bytes)
+
     def header(self, id: str, body_bytes: int, guid: bytes = b"") -> bytes:
         """A chunk's header. A size that does not fit is all ones."""
         return (guid or self.code(id)) + self.number(body_bytes + self.counted_header_bytes)

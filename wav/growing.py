@@ -99,7 +99,9 @@ class GrowingFile:
 
     def _after_audio(self, audio_bytes: int, num_samples: int) -> bytes:
         fact = self.form.chunk("fact", self.form.number(num_samples)) if self.fact_follows else b""
-        return self.form.padding(audio_bytes) + fact + self.later_chunks + self.trailer
+        return (
+            self.form.audio_padding(audio_bytes, not self._has_tail) + fact + self.later_chunks + self.trailer
+        )
 
     def _end_of_chunks(self, audio_bytes: int) -> int:
         return self.audio_offset + audio_bytes + len(self._after_audio(audio_bytes, 0)) - len(self.trailer)

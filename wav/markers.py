@@ -158,14 +158,14 @@ def _read_labels(body: bytes, form: Form) -> Iterator[Label]:
 
 
 def store_markers(metadata: Sequence[Metadata], markers: Markers) -> tuple[Metadata, ...]:
-    """`metadata` with `markers` in the first chunk of each kind. A chunk with nothing left to hold goes."""
+    """`metadata` with `markers` in the first chunk of each kind, and no other of that kind."""
     stored, seen = [], set()
     for chunk in metadata:
         kind = marker_kind(chunk, markers.form)
         if kind is None:
             stored.append(chunk)
-        elif kind not in seen and (body := _body(kind, chunk, markers)):
-            stored.append(with_body(chunk, body))
+        elif kind not in seen:
+            stored.append(with_body(chunk, _body(kind, chunk, markers)))
         seen.add(kind)
     return tuple(stored)
 
@@ -187,7 +187,7 @@ def _body(kind: str, chunk: Metadata, markers: Markers) -> bytes:
             for id, at, position in markers.cues
         ]
     head = b"adtl" if kind == "adtl" else form.number(len(entries))
-    return head + b"".join(entries) if entries else b""
+    return head + b"".join(entries)
 
 
 def _sampler_body(old: bytes, loops: list[Loop], form: Form) -> bytes:

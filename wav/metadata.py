@@ -11,9 +11,10 @@ from sampletables.wav.forms import Form
 from sampletables.wav.markers import Markers, marker_kind, read_markers, store_markers
 
 #: Peaks, overviews and checksums of the samples. Once those change, they are false.
-SUMMARY_IDS = ("PEAK", "levl", "MD5 ", "DGDA", "ovwf")
-# These hold times in forms that we do not parse.
-_UNMOVED_IDS = ("axml", "r64m", "regn", "cart", "_PMX")
+SUMMARY_IDS = ("PEAK", "levl", "MD5 ")
+_WAVE64_MARKERS = "abf76256-392d-11d2-86c7-00c04f8edb8a"
+# These hold times or an editor's overview, in forms that we do not parse.
+_UNMOVED_IDS = ("axml", "r64m", "regn", "cart", "_PMX", "DGDA", "ovwf", _WAVE64_MARKERS)
 _FILLER_IDS = ("JUNK", "junk", "PAD ", "FLLR")
 _TIME_REFERENCE_AT = 338
 # iXML repeats the time reference, as a high and a low half, under these names.
@@ -29,7 +30,7 @@ def cut_metadata(media: Media, form: Form, start: int, stop: int, total: int) ->
     """The chunks for audio samples `start` to `stop` of `total`, and notes on them."""
     if (start, stop) == (0, total):
         return media.metadata, []
-    chunks, notes = without_summaries(media.metadata)
+    chunks, notes = _without_summaries(media.metadata)
     before = read_markers(chunks, form)
     after = before.cut(start, stop, total)
     notes += _lost(
@@ -37,13 +38,12 @@ def cut_metadata(media: Media, form: Form, start: int, stop: int, total: int) ->
     )
     if start:
         chunks = tuple(_started_later(chunk, form, start) for chunk in chunks)
-        notes += _about("kept as they were, with any times in them unmoved", _among(chunks, _UNMOVED_IDS))
     return store_markers(chunks, after), notes
 
 
 def join_metadata(parts: Sequence[Media], forms: Sequence[Form], starts: Sequence[int]) -> Outcome:
     """The first part's chunks with every part's markers, and notes on them."""
-    chunks, notes = without_summaries(parts[0].metadata)
+    chunks, notes = _without_summaries(parts[0].metadata)
     kept = list(chunks)
     kinds = {marker_kind(chunk, forms[0]) for chunk in kept}
     joined, used_ids, left_out = Markers(forms[0]), set[int](), []
@@ -57,21 +57,27 @@ def join_metadata(parts: Sequence[Media], forms: Sequence[Form], starts: Sequenc
             if kind is not None and kind not in kinds and form.id_bytes == forms[0].id_bytes:
                 kinds.add(kind)
                 kept.append(chunk)
-            elif (kind is None or kind not in kinds) and not _adds_nothing(chunk, chunks):
-                left_out.append(chunk.id)
-    notes += _about("of later parts left out", left_out)
+            elif kind is None or kind not in kinds:
+                left_out.append(chunk)
+    notes += _about("of later parts left out", _ids_of_news(left_out, chunks))
     notes += _lost(cues - len(joined.cues), loops - len(joined.loops), "past what 32 bits can count")
     return store_markers(kept, joined), notes
 
 
-def without_summaries(metadata: Sequence[Metadata]) -> Outcome:
+def _without_summaries(metadata: Sequence[Metadata]) -> Outcome:
     notes = _about("left out, since they summarise the audio as it was", _among(metadata, SUMMARY_IDS))
+    notes += _about(
+        "kept unchanged, though they may describe the audio as it was", _among(metadata, _UNMOVED_IDS)
+    )
     return tuple(chunk for chunk in metadata if chunk.id not in SUMMARY_IDS), notes
 
 
-def _adds_nothing(chunk: Metadata, kept: Sequence[Metadata]) -> bool:
-    alike = (other for other in kept if (other.id, other.size) == (chunk.id, chunk.size))
-    return chunk.id in _FILLER_IDS + SUMMARY_IDS or any(other.data == chunk.data for other in alike)
+def _ids_of_news(later: Sequence[Metadata], kept: Sequence[Metadata]) -> list[str]:
+    """The ids of the chunks that say something which no kept chunk does."""
+    later = [chunk for chunk in later if chunk.id not in _FILLER_IDS + SUMMARY_IDS]
+    ids = {chunk.id for chunk in later}
+    said = {(chunk.id, chunk.data) for chunk in kept if chunk.id in ids}
+    return [chunk.id for chunk in later if (chunk.id, chunk.data) not in said]
 
 
 def _among(metadata: Sequence[Metadata], ids: Sequence[str]) -> list[str]:

@@ -81,13 +81,14 @@ def _chunks(form: Form, media: Media, audio: list[_Piece]) -> list[_Piece]:
     head = form.chunk("fmt ", track.description.raw)
     if container.fact is not None or needs_fact(track, container):
         head += form.chunk("fact", form.number(track.num_samples))
+    is_last = not placed[Position.AFTER_DATA] and container.trailer is None
     return [
         *placed[Position.BEFORE_FMT],
         _literal(head),
         *placed[Position.BEFORE_DATA],
         _literal(form.code("data") + form.data_size(_size(audio))),
         *audio,
-        _literal(b"" if container.stale_audio else form.padding(_size(audio))),
+        _literal(b"" if container.stale_audio else form.audio_padding(_size(audio), is_last)),
         *placed[Position.AFTER_DATA],
     ]
 

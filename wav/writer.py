@@ -83,10 +83,8 @@ class Writer:
         self._output, self._entry, self.encoding = found.output, found.entry, found.encoding
         self.sample_rate, self.num_channels = found.entry.sample_rate, found.entry.num_channels
         for name, given in settings.items():
-            if given not in (None, getattr(self, name)):
-                raise ValueError(
-                    f"{self._name}: cannot append with {name}={given!r}: the file's is {getattr(self, name)!r}"
-                )
+            if given not in (None, own := getattr(self, name)):
+                raise ValueError(f"{self._name}: cannot append with {name}={given!r}: the file's is {own!r}")
         kept = found.output.num_samples % found.entry.block_samples
         self._blocks = None if found.entry.is_pcm else BlockQueue(found.entry, found.open_block, kept)
         for chunk in found.summaries:
@@ -157,8 +155,7 @@ class Writer:
     def _encode(self, samples: Array) -> Encoded:
         if self._blocks is not None:
             return self._blocks.add(to_integers(samples, 16))
-        encoding = ENCODINGS[self.encoding]
-        valid_bits = self._entry.bits_per_sample or encoding.bits
+        encoding, valid_bits = ENCODINGS[self.encoding], self._entry.bits_per_sample
         return Encoded(
             encode_frames(samples, encoding, valid_bits, self._output.form.order), samples.shape[1]
         )

@@ -1,0 +1,48 @@
+"""Damaged files open or raise `MediaError`, and what opens decodes to its count."""
+
+import random
+from contextlib import suppress
+
+import pytest
+
+import sampletables as st
+from sampletables.pipeline import AudioDecoder
+from tests.wav.exercise import exercise, seeds
+
+SEEDS = seeds()
+EXTREMES = [
+    b"\0",
+    b"\1",
+    b"\xff",
+    b"\0\0",
+    b"\xff\xff",
+    bytes(4),
+    b"\xff" * 4,
+    b"\xff\xff\xff\x7f",
+    b"\xff" * 8,
+]
+
+
+def mutate(data, rng):
+    if rng.random() < 0.2:
+        return data[: rng.randrange(1, len(data))]
+    at = rng.randrange(min(len(data), 140) if rng.random() < 0.7 else len(data))
+    value = rng.choice(EXTREMES) if rng.random() < 0.6 else rng.randbytes(rng.choice([1, 2, 4]))
+    return data[:at] + value + data[at + len(value) :]
+
+
+@pytest.fixture(autouse=True)
+def no_sync(monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)
+
+
+@pytest.mark.parametrize("index", range(len(SEEDS)))
+def test_only_media_errors_escape(index, tmp_path):
+    rng, opened = random.Random(index), 0
+    for _ in range(150):
+        media = exercise(mutate(SEEDS[index], rng), tmp_path / "out.wav")
+        if media is not None:
+            opened += 1
+            with suppress(st.MediaError):
+                assert AudioDecoder(media).get_all_samples().data.shape[1] == media.audio.num_samples
+    assert opened > 30
