@@ -1,0 +1,28 @@
+"""`sampletables trim`: keep a range of time."""
+
+from fractions import Fraction
+
+import click
+
+import sampletables as st
+from sampletables.cli.parameters import TIME, force_option, input_argument, output_option
+from sampletables.cli.saving import save, usage_errors
+
+
+@click.command()
+@input_argument
+@click.option("--start", type=TIME, default="0", help="Seconds or HH:MM:SS.mmm. Default: the beginning.")
+@click.option("--end", type=TIME, help="Seconds or HH:MM:SS.mmm, not included. Default: the end.")
+@click.option("--keyframes", is_flag=True, help="Widen the range until no frame is hidden, and print it.")
+@output_option
+@force_option
+def command(
+    source: str, start: Fraction, end: Fraction | None, keyframes: bool, output: str, force: bool
+) -> None:
+    """Cut every track, exactly to the frame and the audio sample, with no re-encoding."""
+    media = st.open(source)
+    with usage_errors():
+        media = (st.mp4.trim if media.format == "mp4" else st.wav.trim)(
+            media, start, end, keyframes=keyframes
+        )
+    save(media, output, force)

@@ -1,0 +1,47 @@
+"""Arguments and options that several commands share."""
+
+import re
+from fractions import Fraction
+from typing import Any
+
+import click
+
+_TIME = re.compile(r"([+-]?)(?:(?:(\d+):)?(\d+):)?(\d+[.,]?\d*(?:e[+-]?\d{1,2})?|[.,]\d+) ?s?", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+
+def parse_time(text: str) -> Fraction:
+    """Seconds, `MM:SS` or `HH:MM:SS.mmm`, with a decimal point or comma."""
+    text = text.strip()
+    found = _TIME.fullmatch(text)
+    if found is None:
+        raise ValueError(f"{text!r} is not a time; write seconds (83.5) or HH:MM:SS.mmm (00:01:23.500)")
+    if _THOUSANDS.fullmatch(text):
+        raise ValueError(
+            f"{text!r} could be {text.replace(',', '.')} or {text.replace(',', '')}; write one of those"
+        )
+    sign, hours, minutes, rest = found.groups()
+    seconds = Fraction(rest.replace(",", "."))
+    if (minutes and seconds >= 60) or (hours and int(minutes) >= 60):
+        raise ValueError(f"{text!r} has more than 59 minutes or seconds")
+    total = 3600 * int(hours or 0) + 60 * int(minutes or 0) + seconds
+    return -total if sign == "-" else total
+
+
+class _Time(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    name = "time"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Fraction:
+        try:
+            return parse_time(str(value))
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+TIME = _Time()
+
+input_argument = click.argument("source", metavar="IN")
+output_option = click.option("-o", "--output", required=True, metavar="OUT", help="The file to write.")
+force_option = click.option("--force", is_flag=True, help="Replace OUT if it exists.")
+track_option = click.option("--track", type=int, metavar="ID", help="The track, by the id that info shows.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

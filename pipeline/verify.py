@@ -1,0 +1,95 @@
+"""Checking a file: its tables against each other and the file, and on request against a full decode."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from sampletables import opening
+from sampletables.errors import LimitError, MediaError, Problem, UnsupportedError
+from sampletables.limits import DEFAULT_LIMITS, Limits
+from sampletables.media import Media
+from sampletables.mp4.checks import check_bitstream, check_tables
+from sampletables.track import Track
+
+_AUDIO_SAMPLES_PER_READ = 1 << 24
+
+
+@dataclass(frozen=True)
+class Report:
+    """`skipped` says what could not be checked, such as an encrypted track. That is no finding."""
+
+    file: str
+    findings: tuple[Problem, ...] = ()
+    skipped: tuple[str, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+
+def verify_file(source: opening.MediaLike, *, deep: bool = False, limits: Limits = DEFAULT_LIMITS) -> Report:
+    """Everything found wrong with one file. A file that cannot be opened is a finding, not an error."""
+    name = str(
+        getattr(source, "name", "<bytes>")
+        if not hasattr(source, "__fspath__") and not isinstance(source, str)
+        else source
+    )
+    try:
+        media = opening.open_damaged(source, limits=limits)
+        findings = [*media.problems, *(check_tables(media) if media.format == "mp4" else ())]
+        skipped: list[str] = []
+        for track in media.tracks if deep else ():
+            findings += _check_content(media, track, skipped)
+    except OSError as error:
+        return Report(name, (Problem("unreadable", "file", error.strerror or str(error)),))
+    except MediaError as error:
+        code = {UnsupportedError: "unsupported", LimitError: "over-limit"}.get(type(error), "malformed")
+        return Report(name, (Problem(code, "file", str(error).removeprefix(f"{name}: ")),))
+    # Damage to a table can surface twice, once in each kind of check.
+    distinct = {(finding.code, finding.place, finding.message): finding for finding in findings}
+    return Report(media.name, tuple(distinct.values()), tuple(skipped))
+
+
+def _check_content(media: Media, track: Track, skipped: list[str]) -> Iterator[Problem]:
+    if track.kind not in ("video", "audio") or not track.num_available:
+        return
+    findings = list(check_bitstream(track)) if track.kind == "video" else []
+    yield from findings
+    if any(finding.code == "picture-order" for finding in findings):
+        skipped.append(f"track {track.id} cannot be decoded until its picture order is mended")
+        return
+    try:
+        _decode_video(track) if track.kind == "video" else _decode_audio(media, track)
+    except UnsupportedError as error:
+        skipped.append(str(error).removeprefix(f"{track.source.name}: "))
+    except MediaError as error:
+        yield Problem("decode", f"track {track.id}", str(error).removeprefix(f"{track.place}: "))
+
+
+def _decode_video(track: Track) -> None:
+    """The reader raises on a picture that is missing, corrupt or out of order."""
+    from sampletables.pipeline.decode.frames import FrameReader
+
+    for _ in FrameReader(track).read(np.arange(track.num_frames)):
+        pass
+
+
+def _decode_audio(media: Media, track: Track) -> None:
+    """The decoder raises on packets that are damaged, or longer or shorter than the table says."""
+    from sampletables.pipeline.decode.audio import AudioDecoder
+
+    decoder = AudioDecoder(media, track=track.id)
+    step = _AUDIO_SAMPLES_PER_READ // decoder.num_channels
+    starts, lengths, _ = track.packet_layout
+    # A lying header can claim years of silence; only what is stored needs reading.
+    filled = np.unique(
+        np.concatenate([starts, starts + track.table.cut_rows(0, track.num_available).times_count(lengths)])
+        // step
+    )
+    pieces = range(int(filled[-1]) + 1) if track.table.rows.counts is not None else filled.tolist()
+    for first, count, stored in track.spans:
+        for piece in pieces:
+            low, high = max(piece * step, stored), min((piece + 1) * step, stored + count)
+            if low < high:
+                decoder.get_samples(first + low - stored, first + high - stored)
