@@ -26,14 +26,20 @@ class MetadataChunk(Metadata):
 
 
 @dataclass(frozen=True)
+class StaleAudio(Metadata):
+    """All of a file's audio, where its header claims only the start."""
+
+    claimed_bytes: int
+
+
+@dataclass(frozen=True)
 class Container:
     """The `Media.container` of a WAV file."""
 
     form: Form = RIFF
     #: What the `fact` chunk says, right or wrong.
     fact: int | None = None
-    #: All of the audio, where a stale header claims only the start of it.
-    stale_audio: Metadata | None = None
+    stale_audio: StaleAudio | None = None
     #: Bytes after the last chunk, such as an ID3 tag.
     trailer: Metadata | None = None
 

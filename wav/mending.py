@@ -49,7 +49,7 @@ def _with_all_audio(track: Track, container: Container, audio: Metadata) -> Trac
         data = Chunk("data", audio.offset - container.form.header_bytes, audio.offset, audio.size)
         whole, _ = read_track(ChunkFile(reader), data, fmt, entry, None, track.limits)
     # If only the size was stale, `fact` still knows how much of the last block is padding.
-    if container.fact and whole.num_samples - entry.block_samples < container.fact < whole.num_samples:
+    if container.fact and _is_in_last_block(whole, container.fact):
         return with_audio(whole, whole.table.rows, container.fact)
     return whole
 
@@ -65,9 +65,14 @@ def _with_true_block_align(track: Track, container: Container) -> Track:
 
 def _true_count(track: Track, container: Container) -> int:
     """All that is stored, unless `fact` was only multiplied or divided by the channels."""
-    total, entry, fact = track.table.dts_of(track.num_available), track.description, container.fact or 0
-    guesses = (fact // entry.num_channels, fact * entry.num_channels)
-    return next((guess for guess in guesses if max(total - entry.block_samples, 0) < guess <= total), total)
+    fact, channels = container.fact or 0, track.num_channels
+    guesses = (guess for guess in (fact // channels, fact * channels) if _is_in_last_block(track, guess))
+    return next(guesses, track.table.dts_of(track.num_available))
+
+
+def _is_in_last_block(track: Track, count: int) -> bool:
+    blocks, table = track.num_available, track.table
+    return blocks > 0 and table.dts_of(blocks - 1) < count <= table.dts_of(blocks)
 
 
 def _note(problem: Problem, before: Track, after: Track) -> str:

@@ -6,7 +6,7 @@ from sampletables.media import Media, Metadata
 from sampletables.source import Reader, Source
 from sampletables.wav.audio import read_track
 from sampletables.wav.chunks import Chunk, ChunkFile
-from sampletables.wav.container import Container, MetadataChunk, Position
+from sampletables.wav.container import Container, MetadataChunk, Position, StaleAudio
 from sampletables.wav.fmt import describe, parse_fmt
 from sampletables.wav.forms import ALL_ONES_32, form_of
 from sampletables.wav.layout import Layout, find_layout
@@ -45,8 +45,9 @@ def media_of(file: ChunkFile, layout: Layout, limits: Limits) -> Media:
         problems.append(Problem("wrong-block-align", "fmt", message, True))
     if any(chunk.id == "data" and chunk.size for chunk in metadata):
         problems.append(Problem("second-data-chunk", "data", "there are several, and only the first is read"))
-    stale_audio = range(layout.data.body, layout.unclaimed.stop)
-    container = Container(form, fact, _loose(source, stale_audio), _loose(source, layout.trailer))
+    container = Container(
+        form, fact, _stale_audio(source, layout.data, layout.unclaimed), _trailer(source, layout.trailer)
+    )
     return Media(
         (track,),
         name=file.name,
@@ -82,7 +83,11 @@ def _read_fact(file: ChunkFile, chunk: Chunk | None) -> int | None:
     return file.long_count if count == ALL_ONES_32 else count
 
 
-def _loose(source: Source, place: range) -> Metadata | None:
+def _stale_audio(source: Source, data: Chunk, unclaimed: range) -> StaleAudio | None:
+    return StaleAudio("data", source, data.body, data.size + len(unclaimed), data.size) if unclaimed else None
+
+
+def _trailer(source: Source, place: range) -> Metadata | None:
     return Metadata("", source, place.start, len(place)) if place else None
 
 

@@ -45,16 +45,17 @@ def _lay_out(media: Media) -> list[_Piece]:
     track, container = unpack(media)
     # RF64 is for files that need it. BW64 and Wave64 are a choice, and RIFX has the samples' byte order.
     form = RIFF if container.form == RF64 else container.form
-    audio = _audio_pieces(track)
-    pieces = _with_file_header(form, _chunks(form, media, audio), media, audio)
+    if stale := container.stale_audio:
+        # The header goes on claiming what it did, and the rest stays where `repair` will find it.
+        audio, audio_bytes = [_Piece(stale.source, stale.offset, stale.size)], stale.claimed_bytes
+    else:
+        audio = _audio_pieces(track)
+        audio_bytes = _size(audio)
+    pieces = _file(form, media, audio, audio_bytes)
     if _size(pieces) > form.max_file_bytes:
         if form != RIFF:
             raise UnsupportedError(f"{media.name}: big-endian WAV (RIFX) cannot be larger than 4 GiB")
-        pieces = _with_file_header(RF64, _chunks(RF64, media, audio), media, audio)
-    if stale := container.stale_audio:
-        # Leave the audio that the header does not claim where `repair` will find it.
-        start = audio[-1].offset + audio[-1].size if audio else stale.offset
-        return [*pieces, _Piece(stale.source, start, stale.offset + stale.size - start)]
+        pieces = _file(RF64, media, audio, audio_bytes)
     if trailer := container.trailer:
         pieces.append(_Piece(trailer.source, trailer.offset, trailer.size))
     return pieces
@@ -70,27 +71,26 @@ def _audio_pieces(track: Track) -> list[_Piece]:
     return [_Piece(track.source, start, stop - start) for start, stop in zip(starts, stops, strict=True)]
 
 
-def _chunks(form: Form, media: Media, audio: list[_Piece]) -> list[_Piece]:
+def _file(form: Form, media: Media, audio: list[_Piece], audio_bytes: int) -> list[_Piece]:
     track, container = media.tracks[0], media.container
     placed: dict[Position, list[_Piece]] = {position: [] for position in Position}
     for chunk in media.metadata:
         position = chunk.position if isinstance(chunk, MetadataChunk) else Position.BEFORE_DATA
-        if container.stale_audio:
-            position = min(position, Position.BEFORE_DATA)
         placed[position] += _metadata_pieces(form, chunk)
     head = form.chunk("fmt ", track.description.raw)
     if container.fact is not None or needs_fact(track, container):
         head += form.chunk("fact", form.number(track.num_samples))
     is_last = not placed[Position.AFTER_DATA] and container.trailer is None
-    return [
+    chunks = [
         *placed[Position.BEFORE_FMT],
         _literal(head),
         *placed[Position.BEFORE_DATA],
-        _literal(form.code("data") + form.data_size(_size(audio))),
+        _literal(form.code("data") + form.data_size(audio_bytes)),
         *audio,
-        _literal(b"" if container.stale_audio else form.audio_padding(_size(audio), is_last)),
+        _literal(b"" if container.stale_audio else form.audio_padding(audio_bytes, is_last)),
         *placed[Position.AFTER_DATA],
     ]
+    return [_literal(_file_header(form, media, _size(chunks), audio_bytes)), *chunks]
 
 
 def _metadata_pieces(form: Form, chunk: Metadata) -> Iterator[_Piece]:
@@ -99,16 +99,14 @@ def _metadata_pieces(form: Form, chunk: Metadata) -> Iterator[_Piece]:
     yield _literal(form.padding(chunk.size))
 
 
-def _with_file_header(form: Form, chunks: list[_Piece], media: Media, audio: list[_Piece]) -> list[_Piece]:
-    file_bytes, ds64 = form.first_chunk + _size(chunks), b""
-    if form.has_ds64:
-        table = [DS64_ENTRY.pack(form.code(c.id), c.size) for c in media.metadata if c.size >= ALL_ONES_32]
-        file_bytes += form.header_bytes + DS64.size + len(table) * DS64_ENTRY.size
-        sizes = DS64.pack(
-            file_bytes - form.header_bytes, _size(audio), media.tracks[0].num_samples, len(table)
-        )
-        ds64 = form.chunk("ds64", sizes + b"".join(table))
-    return [_literal(form.file_header(file_bytes) + ds64), *chunks]
+def _file_header(form: Form, media: Media, chunk_bytes: int, audio_bytes: int) -> bytes:
+    file_bytes = form.first_chunk + chunk_bytes
+    if not form.has_ds64:
+        return form.file_header(file_bytes)
+    table = [DS64_ENTRY.pack(form.code(c.id), c.size) for c in media.metadata if c.size >= ALL_ONES_32]
+    file_bytes += form.header_bytes + DS64.size + len(table) * DS64_ENTRY.size
+    sizes = DS64.pack(file_bytes - form.header_bytes, audio_bytes, media.tracks[0].num_samples, len(table))
+    return form.file_header(file_bytes) + form.chunk("ds64", sizes + b"".join(table))
 
 
 def _literal(data: bytes) -> _Piece:

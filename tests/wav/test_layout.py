@@ -215,3 +215,22 @@ def test_lists_nested_past_the_limit_are_refused():
         nested = b"LIST" + struct.pack("<I", 4 + len(nested)) + b"deep" + nested
     with pytest.raises(st.LimitError, match="nesting"):
         tree(plain(10, nested))
+
+
+def test_a_stale_fact_does_not_hide_a_recovered_short_block(stored):
+    data = build.with_fact(build.by_ffmpeg(sound(1100, 2), "adpcm_ima_wav"), 1100)
+    mended = st.wav.repair(st.open(data + build.chunks_of(data)[b"data"][:56]))
+    assert mended.audio.num_samples == st.open(stored(mended)).audio.num_samples == 2 * 1017 + 49
+
+
+@pytest.mark.parametrize("claimed", [1, 2000])
+@pytest.mark.parametrize("later", [b"", chunk(b"data", b"more")])
+def test_a_stale_header_is_rewritten_as_it_stands(claimed, later, stored):
+    data = riff(fmt(), chunk(b"data", AUDIO, claimed), later)
+    assert stored(st.open(data)) == data
+
+
+@pytest.mark.parametrize(("stated", "count"), [((build.fact(150),), 75), ((), 50)], ids=["fact", "bit rate"])
+def test_a_truncated_file_of_an_unknown_codec_counts_its_share(stated, count, stored):
+    media = st.open(riff(fmt(0x1234, align=4), *stated, chunk(b"data", bytes(400)))[:-199])
+    assert media.audio.num_samples == st.open(stored(media)).audio.num_samples == count
