@@ -1,0 +1,34 @@
+"""The GPU path: the video kernel, clips per second against a torch DataLoader, NVDEC, and a training run."""
+
+import importlib.util
+import os
+import tempfile
+from pathlib import Path
+
+from sampletables.errors import DeviceError
+from sampletables.gpu import devices, driver, session
+
+
+def run() -> None:
+    try:
+        index = devices.choose_gpu("cuda")
+    except DeviceError as error:
+        print(f"The GPU benchmarks are skipped, since {error}")
+        return
+    from benchmarks import gpu_clips, gpu_kernel
+
+    cores = len(os.sched_getaffinity(0))
+    print(f"{driver.Driver().describe(index)}; {cores} cores")
+    gpu_kernel.report(session.open_session(index))
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        films = gpu_clips.make_films(folder)
+        gpu_clips.report_decoders(folder, films, cores)
+        gpu_clips.report_4k(films)
+        if not (importlib.util.find_spec("torch") and importlib.import_module("torch").cuda.is_available()):
+            print("\nThe rest needs torch with CUDA.")
+            return
+        from benchmarks import gpu_torch
+
+        gpu_torch.report_data_loader(folder, films, cores)
+        gpu_torch.report_training(folder, films, cores)

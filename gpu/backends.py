@@ -1,0 +1,121 @@
+"""What `device="cuda"` gives the loader and `VideoDecoder`."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from av import VideoFrame
+
+from sampletables.errors import DeviceError, UnsupportedError
+from sampletables.gpu import devices
+from sampletables.gpu import session as sessions
+from sampletables.gpu.clips import FrameBatch
+from sampletables.gpu.columns import ClipColumn, CopiedColumn
+from sampletables.gpu.decoded import Preparer
+from sampletables.gpu.nvdec import NvdecReader
+from sampletables.gpu.pictures import Framing, Levels
+from sampletables.gpu.sounds import SoundColumn
+from sampletables.pipeline.decode.frames import FrameReader
+from sampletables.pipeline.loading.backend import CpuBackend
+from sampletables.pipeline.loading.columns import Column
+from sampletables.pipeline.settings import require_choice
+from sampletables.pipeline.streams.audio_stream import AudioStream
+from sampletables.pipeline.streams.binding import BoundStream
+from sampletables.pipeline.streams.stats import Stats
+from sampletables.pipeline.streams.video_stream import VideoStream
+from sampletables.pipeline.streams.work import Work
+from sampletables.rows import Ints
+from sampletables.track import Track
+
+
+class _OnDevice:
+    """Raises `DeviceError` if the device, or NVDEC where it is required, cannot be used."""
+
+    def __init__(self, device: str, decoder: str, rank: int = 0) -> None:
+        require_choice("decoder", decoder, ("auto", "cpu", "nvdec"))
+        self.session = sessions.open_session(devices.choose_gpu(device, rank))
+        self._decoder = decoder
+        self._problem = None if decoder == "cpu" else self.session.runtime.nvdec_problem()
+        if self._problem and decoder == "nvdec":
+            raise DeviceError(f'decoder="nvdec" cannot be used: {self._problem}; or pass decoder="cpu"')
+
+    def make_reader(self, track: Track, stats: Stats) -> FrameReader:
+        if self._decoder == "cpu":
+            return FrameReader(track)
+        required = self._decoder == "nvdec"
+        return NvdecReader(track, self.session.decoders, stats, required=required, problem=self._problem)
+
+
+class LoaderBackend(_OnDevice):
+    def __init__(
+        self, cpu: CpuBackend, streams: Mapping[str, BoundStream], device: str, decoder: str, rank: int
+    ) -> None:
+        super().__init__(device, decoder, rank)
+        self._cpu = cpu
+        for name, stream in streams.items():
+            if decoder == "nvdec" and isinstance(stream, VideoStream) and (why := self._needs_host(stream)):
+                raise ValueError(f'stream {name!r}: {why}; pass decoder="auto" or "cpu" instead of "nvdec"')
+
+    def column(self, stream: BoundStream, work: Work) -> Column:
+        if isinstance(stream, VideoStream):
+            why = self._needs_host(stream)
+            if why is None:
+                return ClipColumn(self.session, stream, work, partial(self.make_reader, stats=work.stats))
+            return CopiedColumn(self.session, self._cpu.column(stream, work), why)
+        if isinstance(stream, AudioStream) and self._cpu.whole_rows and not stream.chain.opaque:
+            return SoundColumn(self.session, stream, work)
+        return CopiedColumn(self.session, self._cpu.column(stream, work))
+
+    def _needs_host(self, stream: VideoStream) -> str | None:
+        if not self._cpu.whole_rows:
+            return "video under Frames or Truncated is decoded and converted on the CPU"
+        return "video with transforms is decoded and converted on the CPU" if stream.chain.stages else None
+
+
+class VideoBackend(_OnDevice):
+    def __init__(self, track: Track, device: str, decoder: str) -> None:
+        super().__init__(device, decoder)
+        self.stats = Stats()
+        self.reader = self.make_reader(track, self.stats)
+        self._track = track
+
+    def read(self, indices: Ints, size: tuple[int, int] | None, keep_going: bool = False) -> Any:
+        """uint8 (N, C, H, W). With no `size`, frames keep their own, which must be the same for all."""
+        track = self._track
+        decoded: Iterator[tuple[int, VideoFrame]] = (
+            self.reader.read(indices, keep_going) if len(indices) else iter(())
+        )
+        if size is None:
+            size, decoded = self._own_size(decoded, len(indices))
+        frames = FrameBatch(self.session, (len(indices), 3, *size), Levels(np.dtype(np.uint8)))
+        preparer = Preparer(track, Framing.whole(size, track.orientation))
+        frames.send(0, decoded, preparer)
+        for reason in preparer.unsupported:
+            self.stats.add_fallback(reason)
+        return self.session.handover.deliver(frames.finish(np.zeros(len(indices), bool)))
+
+    def _own_size(
+        self, decoded: Iterator[tuple[int, VideoFrame]], count: int
+    ) -> tuple[tuple[int, int], Iterator[tuple[int, VideoFrame]]]:
+        track, first = self._track, list(itertools.islice(decoded, 1))
+        size = self._size_of(first[0][1]) if first else (track.height, track.width)
+        track.limits.check("decoded_bytes", 3 * count * size[0] * size[1], f"{track.place}: {count} frames")
+        return size, self._all_of_size(itertools.chain(first, decoded), size)
+
+    def _all_of_size(
+        self, decoded: Iterable[tuple[int, VideoFrame]], size: tuple[int, int]
+    ) -> Iterator[tuple[int, VideoFrame]]:
+        for position, frame in decoded:
+            if (other := self._size_of(frame)) != size:
+                raise UnsupportedError(
+                    f"{self._track.place}: these frames are both {size[1]}x{size[0]} and {other[1]}x{other[0]}; "
+                    "pass size=(height, width), or ask for them apart"
+                )
+            yield position, frame
+
+    def _size_of(self, frame: VideoFrame) -> tuple[int, int]:
+        return (
+            (frame.width, frame.height) if self._track.orientation.transpose else (frame.height, frame.width)
+        )

@@ -1,0 +1,101 @@
+"""One stream's part of one batch, built on the device."""
+
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sampletables.gpu import operations
+from sampletables.gpu.clips import FrameBatch
+from sampletables.gpu.decoded import Preparer
+from sampletables.gpu.handover import Pending
+from sampletables.gpu.pictures import Framing, Levels
+from sampletables.gpu.session import Session
+from sampletables.pipeline.decode.frames import FrameReader
+from sampletables.pipeline.loading.columns import Bools, Column
+from sampletables.pipeline.streams.stats import Meter
+from sampletables.pipeline.streams.video_stream import VideoStream
+from sampletables.pipeline.streams.work import Work
+from sampletables.track import Track
+
+
+class DeviceColumn(Column):
+    """`finish` queues the last of the work and sets `pending`."""
+
+    pending: Pending | None = None
+
+    def __init__(self, session: Session, work: Work) -> None:
+        super().__init__(work)
+        self.session = session
+
+    def deliver(self) -> Any:
+        pending, self.pending = self.pending, None
+        return self.value if pending is None else self.session.handover.deliver(pending)
+
+
+class CopiedColumn(DeviceColumn):
+    """What no kernel does: the CPU builds the column, and its numbers are copied. Text stays on the host."""
+
+    def __init__(self, session: Session, column: Column, fallback: str | None = None) -> None:
+        """Each row is counted under `fallback`, if that is given."""
+        super().__init__(session, column.work)
+        self._column, self.by_row, self._fallback = column, column.by_row, fallback
+
+    def fill(self, row: int, meter: Meter) -> None:
+        self._column.fill(row, meter)
+        if self._fallback:
+            self.work.stats.add_fallback(self._fallback)
+
+    def finish(self, failed: Bools) -> None:
+        column = self._column
+        column.finish(failed)
+        self.lengths, self.time_axis, self.timestamps = column.lengths, column.time_axis, column.timestamps
+        value, column.value = column.deliver(), None
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+            self.pending = self.session.handover.pending(operations.send(self.session, value))
+        else:
+            self.value = value
+
+
+class ClipColumn(DeviceColumn):
+    """Video with no transforms. Workers send each row's planes as they decode, and one launch does the rest."""
+
+    time_axis = 1
+    timestamps: NDArray[np.float64]
+
+    def __init__(
+        self, session: Session, stream: VideoStream, work: Work, make_reader: Callable[[Track], FrameReader]
+    ) -> None:
+        super().__init__(session, work)
+        self._stream, self._make_reader = stream, make_reader
+        rows, video = len(self.lengths), stream.video
+        self._steps = stream.fixed_length or int(stream.raw_lengths(work.rows(stream.catalog)).max(initial=0))
+        self.timestamps = stream.no_timestamps(rows, self._steps)
+        self._blank = np.ones((rows, self._steps), bool)
+        mean, std = (tuple(np.broadcast_to(value, 3)) for value in (video.mean or 0.0, video.std or 1.0))
+        self._frames = FrameBatch(
+            session, (rows, self._steps, 3, *stream.size), Levels(stream.dtype, mean, std)
+        )
+
+    def fill(self, row: int, meter: Meter) -> None:
+        clip = self._stream.cut(self.work, row)
+        size, self.lengths[row] = self._stream.size_of(clip)
+        self.timestamps[row, :size] = self._stream.timestamps(clip)
+        if clip.track is None:
+            return
+        box = clip.geometry
+        framing = Framing(
+            clip.track.orientation, box.resized, (box.top, box.left), (box.height, box.width), box.flip
+        )
+        preparer = Preparer(clip.track, framing)
+        with closing(self._stream.frames(self.work, row, clip.indices, meter, self._make_reader)) as decoded:
+            meter.transform_seconds += self._frames.send(row * self._steps, decoded, preparer)
+        self._blank[row, : len(clip.indices)] = False
+        for reason in preparer.unsupported:
+            self.work.stats.add_fallback(reason)
+
+    def finish(self, failed: Bools) -> None:
+        self.lengths[failed] = self.timestamps[failed] = 0
+        self.pending = self._frames.finish(self._blank | failed[:, None])

@@ -1,0 +1,104 @@
+"""Bringing decoded frames into the kernel's layout on the device, a few megabytes at a time."""
+
+import itertools
+import time
+from collections.abc import Iterable, Iterator
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+from av import VideoFrame
+
+from sampletables.gpu.decoded import Preparer, Source
+from sampletables.gpu.picture_arguments import Frames, Layout
+from sampletables.gpu.runtime import Block
+from sampletables.gpu.session import Session
+
+# Each hardware frame that we hold is a whole picture, which its decoder then keeps for as long as it lives.
+_HELD_FRAMES = 8
+
+
+class Piece(NamedTuple):
+    """Pictures in `block`, and the kernel's records for them, whose slots are the frames' positions."""
+
+    frames: Frames
+    block: Block
+    size_bytes: int
+
+
+class _Placed(NamedTuple):
+    layout: Layout
+    offset: int
+    position: int
+
+
+_Wanted = tuple[Source, list[int]]
+
+
+class PictureTransfer:
+    """For one thread. `seconds` is the time that it spent converting and packing."""
+
+    def __init__(self, session: Session, preparer: Preparer) -> None:
+        self.seconds = 0.0
+        self._ring, self._runtime, self._preparer = session.ring, session.runtime, preparer
+
+    def pieces(self, decoded: Iterable[tuple[int, VideoFrame]]) -> Iterator[Piece]:
+        """`decoded` gives (position, frame). A frame that is wanted at several positions is sent once."""
+        for on_device, wanted in itertools.groupby(
+            self._prepared(decoded), lambda w: bool(w[0].device_planes)
+        ):
+            yield from self._from_device(wanted) if on_device else self._from_host(wanted)
+
+    def _prepared(self, decoded: Iterable[tuple[int, VideoFrame]]) -> Iterator[_Wanted]:
+        for frame, repeats in itertools.groupby(decoded, itemgetter(1)):
+            started = time.perf_counter()
+            source = self._preparer.prepare(frame)
+            self.seconds += time.perf_counter() - started
+            yield source, [position for position, _ in repeats]
+
+    def _from_host(self, wanted: Iterator[_Wanted]) -> Iterator[Piece]:
+        """Each frame goes into pinned memory as soon as it is decoded, so that the codec can reuse its buffer."""
+        upcoming = next(wanted, None)
+        while upcoming:
+            placed, used = [], 0
+            with self._ring.borrow(upcoming[0].layout.size_bytes) as pinned:
+                while upcoming and used + upcoming[0].layout.size_bytes <= len(pinned):
+                    (source, positions), started = upcoming, time.perf_counter()
+                    source.layout.pack(source.host_planes, pinned[used:])
+                    placed += [_Placed(source.layout, used, position) for position in positions]
+                    used += source.layout.size_bytes
+                    self.seconds += time.perf_counter() - started
+                    upcoming = next(wanted, None)
+                block = self._ring.upload(pinned[:used])
+            yield _piece(placed, block, used)
+
+    def _from_device(self, wanted: Iterator[_Wanted]) -> Iterator[Piece]:
+        while held := list(itertools.islice(wanted, _HELD_FRAMES)):
+            # FFmpeg writes these frames on the default stream, where training's kernels are queued too. Making our
+            # stream wait for that would hold up every other worker's copies, so only this thread waits.
+            self._runtime.record_default_stream().synchronize()
+            block = self._runtime.allocate(sum(source.layout.size_bytes for source, _ in held))
+            placed, used = [], 0
+            for source, positions in held:
+                self._copy_regions(source, block.ptr + used)
+                placed += [_Placed(source.layout, used, position) for position in positions]
+                used += source.layout.size_bytes
+            self._runtime.record().synchronize()  # Once we drop a frame, its decoder writes the next one there.
+            held.clear()
+            yield _piece(placed, block, used)
+
+    def _copy_regions(self, source: Source, address: int) -> None:
+        for (plane, pitch), region in zip(source.device_planes, source.layout.regions, strict=True):
+            corner, (rows, row_bytes) = (
+                plane + region.rows.start * pitch + region.row_bytes.start,
+                region.shape,
+            )
+            self._runtime.copy_rows(address + region.offset, region.pitch, corner, pitch, row_bytes, rows)
+
+
+def _piece(placed: list[_Placed], block: Block, size_bytes: int) -> Piece:
+    records = []
+    for layout, alike in itertools.groupby(placed, itemgetter(0)):
+        _, offsets, positions = zip(*alike, strict=True)
+        records.append(layout.frames([block.ptr + offset for offset in offsets], positions))
+    return Piece(np.concatenate(records), block, size_bytes)

@@ -1,0 +1,94 @@
+"""Audio on the device: stored PCM is sent as it is, and converted, mixed, padded and transformed there."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sampletables.gpu import operations
+from sampletables.gpu.columns import DeviceColumn
+from sampletables.gpu.runtime import Bytes, Queued
+from sampletables.gpu.session import Session
+from sampletables.gpu.sound_arguments import FLOAT32, SOUND, Encoding, sound_record
+from sampletables.pipeline.decode.remix import mix_matrix
+from sampletables.pipeline.features.context import Context
+from sampletables.pipeline.features.logmel import MelBank
+from sampletables.pipeline.loading.columns import Bools
+from sampletables.pipeline.streams.audio_stream import AudioStream, Window
+from sampletables.pipeline.streams.stats import Meter
+from sampletables.pipeline.streams.work import Work
+
+
+class _Sound(NamedTuple):
+    data: Bytes
+    encoding: Encoding
+    planar: bool
+    #: (channels wanted, channels in `data`).
+    mix: NDArray[np.float32]
+
+
+class SoundColumn(DeviceColumn):
+    """Audio whose only transforms are `LogMel` and `Context`."""
+
+    timestamps: NDArray[np.float64]
+
+    def __init__(self, session: Session, stream: AudioStream, work: Work) -> None:
+        super().__init__(session, work)
+        self._stream = stream
+        self._sounds: dict[int, _Sound] = {}
+        self.time_axis = 1 if stream.chain.stages else 2
+        self.timestamps = np.zeros(len(self.lengths))
+
+    def fill(self, row: int, meter: Meter) -> None:
+        window = self._stream.cut(self.work, row)
+        if count := window.stop - window.start:
+            self._sounds[row] = self._stored(window, row, meter) or self._decoded(row, count, meter)
+            self.lengths[row], self.timestamps[row] = count, self._stream.timestamps(window)
+
+    def _stored(self, window: Window, row: int, meter: Meter) -> _Sound | None:
+        """The file's own bytes, if the index says where they lie and they need no resampling."""
+        rows, encoding = self.work.rows(self._stream.catalog), Encoding.of(window.codec or "")
+        offset, channels = int(rows["pcm_offset"][row]), int(rows["num_channels"][row])
+        if not (offset and encoding and window.start >= 0 and window.sample_rate == rows["sample_rate"][row]):
+            return None
+        frame_bytes = encoding.sample_bytes * channels
+        offset, size = offset + window.start * frame_bytes, (window.stop - window.start) * frame_bytes
+        data = self._stream.read_bytes(self.work, window.file, offset, size, meter)
+        return _Sound(
+            np.frombuffer(data, np.uint8), encoding, False, _mix(channels, self._stream.num_channels)
+        )
+
+    def _decoded(self, row: int, count: int, meter: Meter) -> _Sound:
+        samples = np.ascontiguousarray(self._stream.read(self.work, row, range(count), meter))
+        return _Sound(samples.reshape(-1).view(np.uint8), FLOAT32, True, _mix(len(samples), len(samples)))
+
+    def finish(self, failed: Bools) -> None:
+        self.lengths[failed] = self.timestamps[failed] = 0
+        width = max(self._stream.fixed_length, int(self.lengths.max(initial=0)))
+        values = self._convert({row: sound for row, sound in self._sounds.items() if not failed[row]}, width)
+        self._sounds.clear()
+        for stage in self._stream.chain.stages:
+            if isinstance(stage, MelBank):
+                self.lengths, frames = stage.lengths(self.lengths), int(stage.lengths(np.array(width)))
+                values = operations.log_mel(self.session, values, stage, self.lengths, frames)
+            else:
+                assert isinstance(stage, Context)
+                values = operations.stack_context(self.session, values, stage, self.lengths)
+        self.pending = self.session.handover.pending(values)
+
+    def _convert(self, sounds: dict[int, _Sound], width: int) -> Queued:
+        """All rows go in one copy, since a batch of speech has hundreds of a few kilobytes each."""
+        mixes = {sound.mix.shape[1]: sound.mix for sound in sounds.values()}
+        mix_blocks = {channels: self.session.ring.send(mix) for channels, mix in mixes.items()}
+        block = self.session.ring.send(*(sound.data for sound in sounds.values()))
+        records, address = np.zeros(len(self.lengths), SOUND), block.ptr
+        for row, (data, encoding, planar, mix) in sounds.items():
+            channels = mix.shape[1]
+            mix_address, count = mix_blocks[channels].ptr, self.lengths[row]
+            records[row] = sound_record(address, mix_address, encoding, channels, count, planar=planar)
+            address += len(data)
+        return operations.convert_sounds(self.session, records, self._stream.num_channels, width)
+
+
+_mix = functools.lru_cache(maxsize=64)(mix_matrix)

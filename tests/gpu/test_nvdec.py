@@ -1,0 +1,160 @@
+"""Hardware decoding: on a model of NVDEC, and on the real one."""
+
+import shutil
+
+import av
+import numpy as np
+import pytest
+
+from sampletables import DeviceError, UnsupportedError
+from sampletables.gpu import clips, decoder_pool, nvdec, picture_transfer
+from sampletables.pipeline import ByCount, Corpus, Loader, Video, VideoDecoder
+from tests.gpu.faults import without
+from tests.support.encode import H264, VideoSpec, encode
+from tests.support.paths import CASES
+
+SIZE = {"width": 208, "height": 150, "frames": 30}  # NVDEC refuses HEVC under 144 pixels a side.
+
+
+@pytest.fixture(scope="module")
+def film(tmp_path_factory):
+    return encode(tmp_path_factory.mktemp("nvdec") / "film.mp4", VideoSpec(**SIZE))
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """`auto` as it is for large pictures once it has seen enough of them."""
+    monkeypatch.setattr(nvdec, "_AUTO_LEAST_PIXELS", 0)
+    monkeypatch.setattr(decoder_pool, "_PIXELS_PER_START", 0)
+
+
+def frames(session, path, decoder, indices=slice(None), size=None):
+    opened = VideoDecoder(path, size, device="cuda", decoder=decoder)
+    return session.runtime.download(
+        opened[indices] if isinstance(indices, slice) else opened.get_frames_at(indices).data
+    )
+
+
+def epoch(session, corpus, video, decoder, rows=2):
+    loader = Loader(corpus, {"video": video}, ByCount(rows), device="cuda", decoder=decoder)
+    return np.concatenate([session.runtime.download(batch["video"]) for batch in loader]), loader.stats
+
+
+def copies(film, folder, count):
+    return Corpus.scan([shutil.copy(film, folder / f"{copy}.mp4") for copy in range(count)])
+
+
+@pytest.mark.parametrize(
+    ("codec", "pix_fmt"),
+    [("libx264", "yuv420p"), ("libx265", "yuv420p"), ("libx265", "yuv420p10le"), ("libvpx-vp9", "yuv420p")],
+)
+def test_nvdec_gives_the_frames_of_the_software_decoder_from_one_pooled_decoder(
+    session, tmp_path, codec, pix_fmt
+):
+    path = encode(tmp_path / "film.mp4", VideoSpec(codec, pix_fmt=pix_fmt, **SIZE))
+    for indices, size in [(slice(None), None), ([29, 3, 3, 14, 0], (40, 50)), ([13], None)]:
+        made, wanted = (frames(session, path, name, indices, size) for name in ("nvdec", "cpu"))
+        np.testing.assert_array_equal(made, wanted)
+    assert session.decoders.started == 1
+
+
+@pytest.mark.parametrize(
+    "name", ["v_h264_open_gop", "v_rotate_90", "v_bt709_full", "v_concat_size_change", "v_negative_ctts"]
+)
+def test_awkward_files_decode_alike(session, name):
+    for indices in (slice(None), slice(22, None, 5)):
+        made, wanted = (
+            frames(session, CASES / f"{name}.mp4", d, indices, (48, 64)) for d in ("nvdec", "cpu")
+        )
+        np.testing.assert_array_equal(made, wanted)
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_a_loader_counts_its_clips_and_reuses_decoders(session, film, tmp_path, split):
+    corpus, video = copies(film, tmp_path, 8), Video(4, short_side=64, crop=(50, 50), flip=0.5)
+    corpus = corpus.split(frames=4) if split else corpus
+    made, stats = epoch(session, corpus, video, "nvdec")
+    np.testing.assert_array_equal(made, epoch(session, corpus, video, "cpu")[0])
+    assert (stats.nvdec_clips, stats.fallbacks) == (len(corpus), {})
+    assert session.decoders.started <= 4
+
+
+@pytest.mark.parametrize(
+    ("spec", "reason"),
+    [
+        (VideoSpec(pix_fmt="yuv420p10le", **SIZE), "this GPU does not decode h264 as yuv420p10le at 208x150"),
+        (VideoSpec(width=32, height=32), "this GPU does not decode h264 as yuv420p at 32x32"),
+        (VideoSpec("mpeg4", **SIZE), "NVDEC is not used for mpeg4"),
+    ],
+)
+def test_where_nvdec_cannot_work_it_fails_clearly_and_auto_counts_why(session, eager, tmp_path, spec, reason):
+    corpus, video = copies(encode(tmp_path / "film.mp4", spec), tmp_path, 4), Video(4, size=(24, 24))
+    with pytest.raises(UnsupportedError, match=rf'film\.mp4: track 1: {reason}; pass decoder="auto"'):
+        frames(session, tmp_path / "film.mp4", "nvdec")
+    made, stats = epoch(session, corpus, video, "auto")
+    np.testing.assert_array_equal(made, epoch(session, corpus, video, "cpu")[0])
+    assert (stats.nvdec_clips, stats.fallbacks) == (0, {reason: 4})
+    assert session.decoders.started <= 1
+
+
+def test_auto_leaves_small_pictures_to_the_cpu(session, film, tmp_path):
+    _, stats = epoch(session, copies(film, tmp_path, 3), Video(4), "auto")
+    assert stats.fallbacks == {"NVDEC does not reliably win below 720p": 3} and session.decoders.started == 0
+
+
+def test_auto_starts_a_decoder_only_once_it_will_pay(session, eager, film, monkeypatch):
+    monkeypatch.setattr(decoder_pool, "_PIXELS_PER_START", 10 * 208 * 150)
+    decoder = VideoDecoder(film, device="cuda")
+    for _ in range(6):
+        decoder.get_frames_at([4, 5, 6, 7])
+    [(reason, count)] = decoder.fallbacks.items()
+    assert "too few frames" in reason and (count, session.decoders.started) == (2, 1)
+
+
+def test_a_full_pool_evicts_idle_decoders_and_auto_never_overfills_it(session, eager, film, monkeypatch):
+    monkeypatch.setattr(decoder_pool, "_POOL_BYTES", 40 << 20)  # Room for one.
+    for path in (film, CASES / "v_control.mp4", film):
+        frames(session, path, "nvdec", [5])
+    assert session.decoders.started == 3
+    reading, other = VideoDecoder(film, device="cuda"), VideoDecoder(film, device="cuda")
+    reading.get_frame_at(0)
+    other.get_frame_at(5)
+    assert (reading.fallbacks, other.fallbacks) == ({}, {"all NVDEC decoders are in use": 1})
+
+
+def test_parameter_sets_from_one_file_never_reach_the_next(session, film, tmp_path):
+    """The second half of `mixed` brings other parameter sets in its packets, under the header of `film`."""
+    options = {"x264-params": H264["x264-params"] + ":cabac=0:repeat-headers=1"}
+    other = encode(tmp_path / "other.mp4", VideoSpec(first=100, options=options, **SIZE))
+    with av.open(tmp_path / "mixed.mp4", "w") as out, av.open(film) as first, av.open(other) as second:
+        stream, length = out.add_stream_from_template(first.streams.video[0]), first.streams.video[0].duration
+        for shift, container in ((0, first), (length, second)):
+            for packet in filter(lambda packet: packet.size, container.demux()):
+                packet.pts, packet.dts, packet.stream = packet.pts + shift, packet.dts + shift, stream
+                out.mux(packet)
+    for path, indices in [("mixed.mp4", slice(None)), (film, [7]), ("mixed.mp4", [40]), (film, [7])]:
+        made, wanted = (frames(session, tmp_path / path, name, indices) for name in ("nvdec", "cpu"))
+        np.testing.assert_array_equal(made, wanted)
+
+
+@pytest.mark.parametrize(
+    "wait", ["self._runtime.record_default_stream().synchronize()", "self._runtime.record().synchronize()"]
+)
+def test_on_the_host_model_frames_are_wrong_without_either_wait(model, film, monkeypatch, wait):
+    wanted = frames(model, film, "cpu")
+    monkeypatch.setattr(clips, "PictureTransfer", without(picture_transfer, wait).PictureTransfer)
+    assert not np.array_equal(frames(model, film, "nvdec"), wanted)
+
+
+def test_on_a_host_without_nvdec_it_is_refused_at_construction_and_auto_says_why(model, film, tmp_path):
+    model.runtime.nvdec_problem = lambda: "no library: install it"
+    corpus = copies(film, tmp_path, 2)
+    with pytest.raises(DeviceError, match="no library: install it"):
+        Loader(corpus, {"video": Video(4)}, device="cuda", decoder="nvdec")
+    assert epoch(model, corpus, Video(4), "auto")[1].fallbacks == {"no library: install it": 2}
+
+
+def test_nvdec_is_refused_for_a_stream_that_needs_its_frames_on_the_cpu(session, films):
+    video = Video(4, size=(8, 8), transforms=lambda clip, rng: clip)
+    with pytest.raises(ValueError, match="stream 'video': video with transforms"):
+        Loader(films, {"video": video}, device="cuda", decoder="nvdec")
