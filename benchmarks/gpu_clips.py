@@ -13,6 +13,7 @@ import av
 import numpy as np
 
 from sampletables.gpu import clips, decoded, devices, driver, session
+from sampletables.gpu.decoder_pool import DecoderPool
 from sampletables.gpu.pictures import Framing, Levels
 from sampletables.pipeline import ByCount, Corpus, Loader, Video, VideoDecoder
 from sampletables.pipeline.decode.frames import FrameReader
@@ -61,6 +62,12 @@ def many_files(folder, paths, count):
     return sorted(links.iterdir())
 
 
+def forget_decoders():
+    """Start as a new process does, with no hardware decoder and nothing measured."""
+    opened = session.open_session(devices.choose_gpu("cuda"))
+    opened.decoders = DecoderPool(opened.runtime)
+
+
 def endless(loader):
     while True:
         yield from loader
@@ -72,11 +79,12 @@ def steady_rate(corpus, decoder, workers):
         corpus, {"video": RECIPE}, ByCount(workers), workers=workers, device="cuda", decoder=decoder
     )
     batches = endless(loader)
-    for _ in range(3):
+    for _ in range(2):
         next(batches)
-    started, count = time.perf_counter(), 0
-    while time.perf_counter() - started < SECONDS:
-        count += len(next(batches).ids)
+    for seconds in (SECONDS / 2, SECONDS):
+        started, count = time.perf_counter(), 0
+        while time.perf_counter() - started < seconds:
+            count += len(next(batches).ids)
     rate = count / (time.perf_counter() - started)
     loader.close()
     return rate
@@ -89,9 +97,10 @@ def report_decoders(folder, films, cores):
     print("\nClips per second on the device, decoded by the CPU and by NVDEC")
     for codec, size in itertools.product(ENCODERS, SIZES):
         corpus, cells = Corpus.scan(many_files(folder, [films[codec, size]], 256)), []
+        forget_decoders()
         for workers in sorted({2, cores}):
-            cpu, nvdec = (steady_rate(corpus, decoder, workers) for decoder in ("cpu", "nvdec"))
-            cells.append(f"{workers:2} workers: CPU {cpu:5.0f}  NVDEC {nvdec:5.0f}  {nvdec / cpu:4.1f}x")
+            cpu, nvdec, auto = (steady_rate(corpus, name, workers) for name in ("cpu", "nvdec", "auto"))
+            cells.append(f"{workers:2} workers: CPU {cpu:5.0f}  NVDEC {nvdec:5.0f}  auto {auto:5.0f}")
         print(f"{codec} {size:6}", *cells, sep="    ")
 
 

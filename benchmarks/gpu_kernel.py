@@ -62,7 +62,7 @@ def copy_bandwidth(runtime):
 
 
 def kernel_bandwidths(session, picture, framing):
-    """For each dtype: seconds, and bytes per second, counting each needed input byte and each output byte once."""
+    """For each dtype: seconds, and bytes per second, counting each needed input and output byte once."""
     runtime, layout = session.runtime, lay_out(picture, framing)
     packed = np.zeros(layout.size_bytes, np.uint8)
     layout.pack(random_planes(picture, np.random.default_rng(0)), packed)
@@ -82,9 +82,7 @@ def kernel_bandwidths(session, picture, framing):
 
 def report(session):
     copy = copy_bandwidth(session.runtime)
-    print(
-        f"\nVideo kernel, {FRAMES} frames to 224x224: time, and share of a {copy / 1e9:,.0f} GB/s copy (target 50%)"
-    )
+    print(f"\nVideo kernel, {FRAMES} frames: time, and share of a {copy / 1e9:,.0f} GB/s copy (target 50%)")
     print(f"{'':32}" + "".join(f"{dtype:>16}" for dtype in DTYPES))
     for name, case in CASES.items():
         cells = (

@@ -8,7 +8,7 @@ import torch
 from av.video.reformatter import VideoReformatter
 from torch import nn
 
-from benchmarks.gpu_clips import MEAN, RECIPE, STD, endless, many_files
+from benchmarks.gpu_clips import MEAN, RECIPE, STD, endless, forget_decoders, many_files
 from sampletables.pipeline import ByCount, Corpus, Loader
 from tests.support.paths import CORPUS
 
@@ -17,7 +17,7 @@ SMALL_CLIPS = ("action_340x256_a.mp4", "action_340x256_b.mp4", "bikes_640x272.mp
 
 
 class PyAVClips(torch.utils.data.Dataset):
-    """`RECIPE` written with care: it seeks, converts only the wanted frames, in one step, and returns uint8."""
+    """`RECIPE` with care: it seeks, converts only the wanted frames, in one step, and returns uint8."""
 
     def __init__(self, paths):
         self.paths, self.reformatter = paths, VideoReformatter()
@@ -59,8 +59,9 @@ def data_loader_rate(paths, workers):
 
 
 def loader_rate(paths, workers, decoder):
-    """Clips per second over one epoch, after a short one in which decoders start; and NVDEC's share of them."""
+    """Clips per second over one epoch, after one in which decoders start; and NVDEC's share of them."""
     corpus, options = Corpus.scan(paths), {"workers": workers, "device": "cuda", "decoder": decoder}
+    forget_decoders()
     for max_steps in (1 if decoder == "cpu" else None, None):
         loader = Loader(corpus, {"video": RECIPE}, ByCount(BATCH), max_steps=max_steps, **options)
         started = time.perf_counter()
@@ -125,9 +126,7 @@ def train(model, clips, seconds):
 
 def report_training(folder, films, cores):
     workers = max(cores - 2, 1)
-    print(
-        f"\nTraining on batches of {BATCH}, {workers} workers: clips per second, and waiting (target under 5%)"
-    )
+    print(f"\nTraining, {workers} workers: clips per second, and time spent waiting (target under 5%)")
     model = small_cnn(64)
     resident = torch.randn(BATCH, 16, 3, 224, 224, device="cuda").half()
     alone, _ = train(model, endless([resident]), 2)
@@ -137,6 +136,7 @@ def report_training(folder, films, cores):
         corpus, cells = Corpus.scan(many_files(folder, sources, 4096)), []
         for decoder in ("cpu", "nvdec", "auto"):
             options = {"workers": workers, "device": "cuda", "decoder": decoder}
+            forget_decoders()
             with Loader(corpus, {"video": RECIPE}, ByCount(BATCH), **options) as loader:
                 rate, waiting = train(model, (batch["video"] for batch in endless(loader)), 4)
             cells.append(f"decoder={decoder} {rate:4.0f} {waiting:5.1%}")

@@ -10,6 +10,8 @@ import click
 from sampletables.cli.output import progress_bar
 from sampletables.errors import MediaError, printable
 from sampletables.pipeline.corpus.corpus import Corpus
+from sampletables.pipeline.corpus.finding import is_listing_file
+from sampletables.pipeline.corpus.index import is_index
 from sampletables.pipeline.corpus.pools import processes_on_demand
 from sampletables.pipeline.corpus.request import locate
 
@@ -36,8 +38,10 @@ def scan(sources: Sequence[str], *, workers: int | None = None, **options: Any) 
     workers = workers or min(os.cpu_count() or 1, _MOST_PROCESSES)
     pool = processes_on_demand(workers) if workers > 1 else nullcontext()
     with pool as executor, progress_bar("indexing") as update, refusals():
-        source = sources[0] if len(sources) == 1 else sources
-        return Corpus.scan(source, executor=executor, progress=update, **options)
+        options |= {"executor": executor, "progress": update}
+        if len(sources) > 1 and all(is_listing_file(source) or is_index(source) for source in sources):
+            return Corpus.concat([Corpus.scan(source, **options) for source in sources])
+        return Corpus.scan(sources[0] if len(sources) == 1 else sources, **options)
 
 
 def require_items(corpus: Corpus, sources: Sequence[str]) -> Corpus:

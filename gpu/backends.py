@@ -110,8 +110,8 @@ class VideoBackend(_OnDevice):
         for position, frame in decoded:
             if (other := self._size_of(frame)) != size:
                 raise UnsupportedError(
-                    f"{self._track.place}: these frames are both {size[1]}x{size[0]} and {other[1]}x{other[0]}; "
-                    "pass size=(height, width), or ask for them apart"
+                    f"{self._track.place}: these frames are both {size[1]}x{size[0]} and "
+                    f"{other[1]}x{other[0]}; pass size=(height, width), or ask for them apart"
                 )
             yield position, frame
 

@@ -21,7 +21,7 @@ _WAITING_BYTES = 1 << 30
 
 
 class FrameBatch:
-    """An array of `shape`, which ends in (3, H, W). Its frames are numbered in C order. Any thread may `send`."""
+    """An array of `shape`, which ends in (3, H, W). Frames are numbered in C order. Any thread may `send`."""
 
     def __init__(self, session: Session, shape: tuple[int, ...], levels: Levels) -> None:
         self._session, self._shape, self._levels = session, shape, levels
@@ -43,7 +43,7 @@ class FrameBatch:
         return transfer.seconds
 
     def finish(self, blank: NDArray[np.bool_]) -> Pending:
-        """Frames that are `blank` become zeros, whatever was sent for them. All others must have been sent."""
+        """Frames that are `blank` become zeros, whatever was sent for them. All others must be sent."""
         out, self._out = self._convert(np.flatnonzero(blank)), None
         return self._session.handover.pending(out)
 

@@ -60,7 +60,7 @@ class CopiedColumn(DeviceColumn):
 
 
 class ClipColumn(DeviceColumn):
-    """Video with no transforms. Workers send each row's planes as they decode, and one launch does the rest."""
+    """Video with no transforms. Workers send each row's planes as they decode; one launch does the rest."""
 
     time_axis = 1
     timestamps: NDArray[np.float64]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from av import VideoFormat, VideoFrame
@@ -15,8 +15,8 @@ from sampletables.gpu.runtime import Bytes
 from sampletables.pipeline.decode.rgb import RgbConverter
 from sampletables.track import Track
 
-# Planes up to this size, which takes in 1080p, are always sent as they are: copying them costs a worker far less
-# than scaling them. A larger picture is scaled on the CPU if that leaves under a quarter of its bytes to send.
+# Planes up to this size, which takes in 1080p, are sent as they are: copying costs a worker far less than
+# scaling. A larger picture is scaled on the CPU if that leaves under a quarter of its bytes to send.
 _LARGE_BYTES = 4 << 20
 
 _FULL_RANGE = 2
@@ -57,8 +57,7 @@ class Preparer:
             # Not through DLPack: PyAV 19.1 fails to export a hardware frame's planes.
             return Source(layout, (), [DevicePlane(p.buffer_ptr, p.line_size) for p in frame.planes], frame)
         if layout and layout.size_bytes <= max(_LARGE_BYTES, 4 * 3 * math.prod(self._framing.size)):
-            planes = [np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size) for plane in frame.planes]
-            return Source(layout, planes, (), frame)
+            return Source(layout, [_rows_of(plane) for plane in frame.planes], (), frame)
         return self._converted(frame)
 
     def _describe(self, frame: VideoFrame, pixel_format: VideoFormat) -> Picture | None:
@@ -74,7 +73,7 @@ class Preparer:
         return Picture(name, frame.height, frame.width, frame.colorspace, full_range, siting)
 
     def _converted(self, frame: VideoFrame) -> Source:
-        """Scaled and converted by the CPU path, which leaves the kernel to orient, crop, flip and normalise."""
+        """Scaled and converted by the CPU path, leaving the kernel to orient, crop, flip and normalise."""
         self._converter = self._converter or RgbConverter()
         height, width = self._framing.stored_resized
         try:
@@ -84,3 +83,7 @@ class Preparer:
         layout = lay_out(Picture("rgb24", height, width), self._framing)
         assert layout is not None  # Nothing is shrunk.
         return Source(layout, [rgb.reshape(height, width * 3)], (), rgb)
+
+
+def _rows_of(plane: Any) -> Bytes:
+    return np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)

@@ -1,29 +1,35 @@
-"""Hardware decoders, kept for the next clip that has the same configuration, since one takes 0.3 s to start."""
+"""Hardware decoders, kept for the next clip with the same configuration, since one takes 0.3 s to start."""
 
 import threading
 from collections import OrderedDict, deque
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
 
 import av
 
+from sampletables.gpu.race import Race
 from sampletables.gpu.runtime import Runtime
 
 # What idle and lent decoders may hold on the device together. One holds up to about 32 pictures.
 _POOL_BYTES = 4 << 30
 _BYTES_PER_PIXEL, _BYTES_PER_DECODER = 48, 24 << 20
-# Starting a decoder takes as long as the CPU needs for about half as many pixels as this. So a thrifty caller
-# starts one only for each time that this many were asked for, and a corpus of unlike files stays on the CPU.
-_PIXELS_PER_START = 100_000_000
+# An optional decoder is started only after this much decoding with its configuration, so that a corpus in
+# which every file has its own stays on the CPU.
+_SECONDS_PER_START = 2.0
 _REMEMBERED = 4096
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
 
 
 class Configuration(NamedTuple):
-    """All that a decoder keeps through a flush. `in_band` holds parameter sets that came with the packets."""
+    """All that a decoder keeps through a flush. `in_band` holds parameter sets that came in packets."""
 
     codec: str
-    extradata: bytes
     height: int
     width: int
+    extradata: bytes
     in_band: frozenset[bytes] = frozenset()
 
     @property
@@ -35,6 +41,12 @@ class Declined(Exception):
     """The message is the reason, in words that suit a count of fallbacks."""
 
 
+@dataclass
+class _History:
+    seconds_since_start: float = 0.0
+    refusal: str | None = None
+
+
 class DecoderPool:
     def __init__(self, runtime: Runtime) -> None:
         self.started = 0
@@ -44,17 +56,19 @@ class DecoderPool:
         # Finalisers run on any thread, at any moment, so all they do is append here.
         self._returned: deque[tuple[Configuration, Any]] = deque()
         self._size_bytes = 0
-        self._demand: OrderedDict[Configuration, int] = OrderedDict()
-        self._refusals: OrderedDict[Configuration, str] = OrderedDict()
+        self._histories: OrderedDict[Configuration, _History] = OrderedDict()
+        self._races: OrderedDict[tuple[str, int, int], Race] = OrderedDict()
 
-    def lend(self, configuration: Configuration, wanted_pixels: int, *, thrifty: bool) -> Any:
-        """A flushed `av.CodecContext`, which must be given back. Only a `thrifty` caller is declined for cost."""
+    def lend(self, configuration: Configuration, *, required: bool) -> Any:
+        """A flushed `av.CodecContext`, to be given back. Unless `required`, it is lent only where it pays."""
         with self._lock:
-            if configuration in self._refusals:
-                raise Declined(self._refusals[configuration])
-            _remember(self._demand, configuration, self._demand.get(configuration, 0) + wanted_pixels)
+            self._take_back()
+            race = self._race(configuration)
+            if reason := self._history(configuration).refusal or (not required and race.objection()):
+                raise Declined(reason)
             context = self._take_idle(configuration)
-            evicted = [] if context else self._make_room(configuration, thrifty)
+            evicted = [] if context else self._make_room(configuration, required)
+            race.lent += 1
         evicted.clear()  # Closing a decoder is slow too, so it is done outside the lock.
         if context is None:
             return self._start(configuration)
@@ -68,30 +82,47 @@ class DecoderPool:
     def refuse(self, configuration: Configuration, reason: str) -> None:
         """Spare later clips from finding out again that the hardware cannot decode this."""
         with self._lock:
-            _remember(self._refusals, configuration, reason)
+            self._history(configuration).refusal = reason
+
+    def report(self, configuration: Configuration, seconds: float, packets: int, *, on_nvdec: bool) -> bool:
+        """Note what a read took. Returns whether NVDEC now has more of such clips than it should."""
+        with self._lock:
+            race = self._race(configuration)
+            (race.nvdec_took if on_nvdec else race.cpu_took)(seconds, packets)
+            self._history(configuration).seconds_since_start += seconds
+            self._take_back()
+            return race.is_full(race.lent)
+
+    def _history(self, configuration: Configuration) -> _History:
+        return _recall(self._histories, configuration, _History)
+
+    def _race(self, configuration: Configuration) -> Race:
+        return _recall(self._races, configuration[:3], Race)
+
+    def _take_back(self) -> None:
+        for _ in range(len(self._returned)):
+            configuration, context = self._returned.popleft()
+            self._race(configuration).lent -= 1
+            if context is None:
+                self._size_bytes -= configuration.size_bytes
+            else:
+                self._idle.append((configuration, context))
 
     def _take_idle(self, configuration: Configuration) -> Any:
-        for _ in range(len(self._returned)):
-            returned, context = self._returned.popleft()
-            if context is None:
-                self._size_bytes -= returned.size_bytes
-            else:
-                self._idle.append((returned, context))
         for index in reversed(range(len(self._idle))):
             if self._idle[index][0] == configuration:
                 return self._idle.pop(index)[1]
         return None
 
-    def _make_room(self, configuration: Configuration, thrifty: bool) -> list[Any]:
-        """Account for one more decoder, and return the idle ones that give way to it, longest unused first."""
-        if thrifty and self._demand[configuration] < _PIXELS_PER_START:
-            raise Declined(
-                "too few frames so far share this codec configuration to repay a new NVDEC decoder"
-            )
+    def _make_room(self, configuration: Configuration, required: bool) -> list[Any]:
+        """Count one more decoder, and return the idle ones that give way to it, longest unused first."""
+        history = self._history(configuration)
+        if not required and history.seconds_since_start < _SECONDS_PER_START:
+            raise Declined("too few clips so far share this codec configuration to repay an NVDEC decoder")
         lent_bytes = self._size_bytes - sum(idle.size_bytes for idle, _ in self._idle)
-        if thrifty and lent_bytes + configuration.size_bytes > _POOL_BYTES:
-            raise Declined("all NVDEC decoders are in use")
-        self._demand[configuration] = 0
+        if not required and lent_bytes + configuration.size_bytes > _POOL_BYTES:
+            raise Declined("the NVDEC decoders that are in use fill their pool")
+        history.seconds_since_start = 0.0
         self._size_bytes += configuration.size_bytes
         self.started += 1
         evicted = []
@@ -103,7 +134,7 @@ class DecoderPool:
     def _start(self, configuration: Configuration) -> Any:
         try:
             context = self._runtime.hardware_codec(configuration.codec)
-        except (av.FFmpegError, OSError) as error:
+        except av.FFmpegError as error:
             self.give_back(configuration, None)
             self.refuse(configuration, reason := f"NVDEC does not start ({error.strerror})")
             raise Declined(reason) from error
@@ -112,8 +143,8 @@ class DecoderPool:
         return context
 
 
-def _remember(table: OrderedDict[Configuration, Any], configuration: Configuration, value: object) -> None:
-    table[configuration] = value
-    table.move_to_end(configuration)
+def _recall(table: OrderedDict[_Key, _Value], key: _Key, make: Callable[[], _Value]) -> _Value:
+    value = table[key] = table.pop(key, None) or make()
     if len(table) > _REMEMBERED:
         table.popitem(last=False)
+    return value

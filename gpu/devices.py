@@ -58,7 +58,7 @@ def choose_gpu(device: object, rank: int = 0) -> int:
 
 
 def gpu_of_rank(rank: int, count: int, current: int) -> int:
-    """Each process of a machine takes its own. Wrapping around suits launchers that show each rank only one."""
+    """Each process of a machine takes its own. Wrapping suits launchers that show each rank only one."""
     if local_rank := os.environ.get("LOCAL_RANK"):
         return int(local_rank) % count
     return current or rank % count

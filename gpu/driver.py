@@ -10,7 +10,7 @@ _VIDEO_LIBRARY = "nvcuvid.dll" if sys.platform == "win32" else "libnvcuvid.so.1"
 _NO_DEVICE, _NOT_INITIALIZED = 100, 3
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 
-NO_DRIVER = f"there is no NVIDIA driver ({_LIBRARY} cannot be loaded): install one, or start the container with --gpus all"
+NO_DRIVER = f"there is no NVIDIA driver ({_LIBRARY} is absent): install one, or give the container --gpus all"
 NO_GPU = "the NVIDIA driver sees no GPU: check nvidia-smi and CUDA_VISIBLE_DEVICES"
 
 

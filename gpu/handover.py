@@ -40,7 +40,7 @@ class Handover:
     def deliver(self, pending: Pending) -> Any:
         """The finished array, safe to use on any stream."""
         self.reclaim()
-        # Waiting here, not on one of the consumer's streams, also covers the streams that we are never told of.
+        # Waiting here, not on one of the consumer's streams, also covers streams that we never hear of.
         # With prefetching the event is long done, and training's queued kernels are not waited for.
         pending.written.synchronize()
         lease, (block, shape, dtype) = _Lease(), pending.array

@@ -1,5 +1,6 @@
 """Reading frames with NVDEC where it is asked for or wins, and saying why when the CPU decodes instead."""
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,9 +19,6 @@ from sampletables.pipeline.streams.stats import Stats
 from sampletables.track import Track
 
 CODECS = ("h264", "hevc", "vp9")
-# Where `auto` uses NVDEC: what docs/gpu.md shows it to be faster for.
-_AUTO_CODECS = ("h264", "hevc")
-_AUTO_LEAST_PIXELS = 1280 * 720
 
 
 @dataclass
@@ -31,29 +29,25 @@ class _Choice:
     place: str
     required: bool
     problem: str | None
-    wanted_frames: int = 0
-    #: Why the last codec to start is on the CPU.
+    #: Of the last codec to start: what it decodes, if NVDEC might, and why it is on the CPU, if it is.
+    configuration: Configuration | None = None
     reason: str | None = None
+    #: Whether this read has started a hardware decoder, which says nothing of how fast it decodes.
+    was_slowed: bool = False
+
+    def objection(self, description: Description) -> str | None:
+        return self.problem or (
+            None if description.codec in CODECS else f"NVDEC is not used for {description.codec}"
+        )
 
     def fall_back(self, reason: str) -> None:
         if self.required:
             raise UnsupportedError(f'{self.place}: {reason}; pass decoder="auto" or "cpu"')
         self.reason = reason
 
-    def objection(self, description: Description) -> str | None:
-        if self.problem:
-            return self.problem
-        if description.codec not in CODECS:
-            return f"NVDEC is not used for {description.codec}"
-        if not self.required and description.codec not in _AUTO_CODECS:
-            return f"NVDEC has not been measured to win on {description.codec}"
-        if not self.required and description.height * description.width < _AUTO_LEAST_PIXELS:
-            return "NVDEC does not reliably win below 720p"
-        return None
-
 
 class NvdecReader(FrameReader):
-    """Each read is counted in `stats`, as NVDEC's or as a fallback. If NVDEC is `required`, a fallback raises."""
+    """Each read is counted in `stats`, as NVDEC's or as a fallback. If `required`, a fallback raises."""
 
     def __init__(
         self, track: Track, pool: DecoderPool, stats: Stats, *, required: bool, problem: str | None
@@ -67,22 +61,32 @@ class NvdecReader(FrameReader):
     def read(
         self, indices: Sequence[int] | NDArray[np.int64], keep_going: bool = False
     ) -> Iterator[tuple[int, Any]]:
-        self._choice.wanted_frames = len(indices)
+        choice, started, before = self._choice, time.perf_counter(), self.packets_decoded
+        choice.was_slowed = False
         yield from super().read(indices, keep_going)
-        if self._choice.reason:
-            self._stats.add_fallback(self._choice.reason)
+        seconds, packets, on_nvdec = (
+            time.perf_counter() - started,
+            self.packets_decoded - before,
+            not choice.reason,
+        )
+        if choice.reason:
+            self._stats.add_fallback(choice.reason)
         else:
             self._stats.add_nvdec_clip()
+        if choice.configuration and packets and not (choice.required or choice.was_slowed):
+            crowded = choice.pool.report(choice.configuration, seconds, packets, on_nvdec=on_nvdec)
+            if crowded and on_nvdec:
+                self._idle.clear()  # A run that was kept open would otherwise hold its decoder to the end.
 
 
 class _Codec:
-    """Stands in for a codec for one run. It borrows a decoder at the first packet, and returns it when dropped."""
+    """The codec of one run. It borrows a decoder at the first packet, and returns it when dropped."""
 
     def __init__(self, choice: _Choice, description: Description) -> None:
         self.reorder_depth = 0
-        self._choice, self._description = choice, description
-        self._context: Any = None
         self._borrowed: Configuration | None = None
+        self._choice, self._description, self._syntax = choice, description, syntax_for(description)
+        self._context: Any = None
         self._reusable = True
 
     def __del__(self) -> None:
@@ -93,42 +97,43 @@ class _Codec:
         if self._context is None:
             self._context = self._open(packet)
             self._context.reorder_depth = self.reorder_depth
-        if not self._borrowed:
-            return list(self._context.decode(packet))
-        # A decoder that failed, or that holds parameter sets which the next file does not expect, is not kept.
-        reusable, self._reusable = self._reusable and self._in_band(packet) <= self._borrowed.in_band, False
+        if self._borrowed:
+            return self._decode_on_hardware(packet, self._borrowed)
+        return list(self._context.decode(packet))
+
+    def _decode_on_hardware(self, packet: Any, configuration: Configuration) -> list[Any]:
+        # A decoder is not kept if it raises, or takes in parameter sets that the next file does not expect.
+        unchanged, self._reusable = self._reusable and self._in_band(packet) <= configuration.in_band, False
         frames = list(self._context.decode(packet))
-        if frames and frames[-1].format.name != "cuda":  # FFmpeg has turned to its software decoder.
-            frame = frames[-1]
-            reason = f"this GPU does not decode {self._borrowed.codec} as {frame.format.name} at {frame.width}x{frame.height}"
-            if reusable:
-                self._choice.pool.refuse(self._borrowed, reason)
-            self._choice.fall_back(reason)
+        if (
+            frames and (frame := frames[-1]).format.name != "cuda"
+        ):  # FFmpeg has turned to its software decoder.
+            form = f"{configuration.codec} as {frame.format.name} at {frame.width}x{frame.height}"
+            if unchanged:
+                self._choice.pool.refuse(configuration, f"this GPU does not decode {form}")
+            self._choice.fall_back(f"this GPU does not decode {form}")
         else:
-            self._reusable = reusable
+            self._reusable = unchanged
         return frames
 
     def _open(self, packet: Any) -> Any:
         choice, description = self._choice, self._description
-        choice.reason = None
-        reason = choice.objection(description)
-        if reason is None:
-            height, width = description.height, description.width
-            wanted = Configuration(
-                description.codec, description.extradata, height, width, self._in_band(packet)
-            )
-            try:
-                context = choice.pool.lend(
-                    wanted, choice.wanted_frames * height * width, thrifty=not choice.required
-                )
-            except Declined as declined:
-                reason = str(declined)
-            else:
-                self._borrowed, choice.wanted_frames = wanted, 0
-                return context
-        choice.wanted_frames = 0
-        choice.fall_back(reason)
-        return open_codec(description)
+        choice.configuration = choice.reason = None
+        if reason := choice.objection(description):
+            choice.fall_back(reason)
+            return open_codec(description)
+        size = description.height, description.width
+        choice.configuration = Configuration(
+            description.codec, *size, description.extradata, self._in_band(packet)
+        )
+        try:
+            context = choice.pool.lend(choice.configuration, required=choice.required)
+        except Declined as declined:
+            choice.fall_back(str(declined))
+            return open_codec(description)
+        self._borrowed = choice.configuration
+        choice.was_slowed |= not context.is_open
+        return context
 
     def _in_band(self, packet: Any) -> frozenset[bytes]:
-        return frozenset(syntax_for(self._description).configuration_in(memoryview(packet or b"")).values())
+        return frozenset(self._syntax.configuration_in(memoryview(packet or b"")).values())

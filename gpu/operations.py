@@ -36,7 +36,7 @@ def convert_pictures(session: Session, frames: Frames, levels: Levels, out_addre
 
 
 def convert_sounds(session: Session, sounds: NDArray[np.void], channels: int, width: int) -> Queued:
-    """(len(sounds), channels, width), mixed and padded. The caller holds the sounds' blocks until this returns."""
+    """(len(sounds), channels, width), mixed and padded. The caller holds their blocks until this returns."""
     out, records = allocate(session, (len(sounds), channels, width)), session.ring.send(sounds)
     session.runtime.launch(
         audio_launch("pcm_to_float", (records.ptr, out.block.ptr), out.shape, channels, width)

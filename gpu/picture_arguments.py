@@ -1,4 +1,4 @@
-"""Packing the video kernel's arguments: which bytes of a picture it needs, and where each output pixel goes."""
+"""Packing the video kernel's arguments: which bytes of a picture it needs, and where each pixel goes."""
 
 import functools
 import math
@@ -64,7 +64,7 @@ class Layout:
             target[:, :row_bytes] = plane[region.rows, region.row_bytes]
 
     def frames(self, addresses: Sequence[int], slots: Sequence[int]) -> Frames:
-        """The kernel's records that make output frames `slots` of the pictures packed at these device addresses."""
+        """The records that make output frames `slots` of the pictures packed at these device addresses."""
         frames = np.repeat(self._frame, len(addresses))
         frames["planes"]["data"] += np.array(addresses, np.uint64)[:, None]
         frames["slot"] = slots
@@ -72,7 +72,7 @@ class Layout:
 
 
 class _Axis(NamedTuple):
-    """A filter cut down to some output positions, and the source positions `first` to `stop` that they read."""
+    """A filter cut down to some output positions, which read source positions `first` to `stop`."""
 
     filter: Filter
     phase: int
@@ -125,7 +125,7 @@ def lay_out(picture: Picture, framing: Framing, pitch_multiple: int = _WORD_BYTE
 
 
 def _in_stored_orientation(framing: Framing) -> tuple[tuple[int, ...], ...]:
-    """The crop's corner and size before orientation; and the output index of that corner, and its two strides."""
+    """The crop's corner and size before orientation; then that corner's output index, and two strides."""
     (top, left), (height, width), turn = framing.corner, framing.size, framing.orientation
     if turn.flip_y:
         top = framing.resized[0] - top - height
@@ -140,7 +140,7 @@ def _in_stored_orientation(framing: Framing) -> tuple[tuple[int, ...], ...]:
 
 
 def _tile_columns(columns: Sequence[_Axis], interleaves: Sequence[int], sample_bytes: int, width: int) -> int:
-    """How many output columns a block can make with its source samples in shared memory; 0 if not even one."""
+    """How many output columns have their source samples fit in shared memory; 0 if not even one."""
     per_word = _WORD_BYTES // sample_bytes
 
     def fits(count: int) -> bool:
@@ -194,7 +194,7 @@ def blank_frames(slots: NDArray[np.int64], height: int, width: int) -> Frames:
 
 
 def video_launches(frames: Frames, frames_address: int, out_address: int, levels: Levels) -> Iterator[Launch]:
-    """One launch, unless there are over 65,535 frames, that writes their slots of (N, 3, H, W) at `out_address`."""
+    """One launch for up to 65,535 frames, which writes their slots of (N, 3, H, W) at `out_address`."""
     mean, std = np.array(levels.mean), np.array(levels.std)
     scaling = ([255] * 3, [0] * 3) if levels.dtype == np.uint8 else (1 / std, -mean / std)
     for first in range(0, len(frames), _GRID_FRAMES):

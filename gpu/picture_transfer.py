@@ -47,7 +47,7 @@ class PictureTransfer:
         for on_device, wanted in itertools.groupby(
             self._prepared(decoded), lambda w: bool(w[0].device_planes)
         ):
-            yield from self._from_device(wanted) if on_device else self._from_host(wanted)
+            yield from (self._from_device if on_device else self._from_host)(wanted)
 
     def _prepared(self, decoded: Iterable[tuple[int, VideoFrame]]) -> Iterator[_Wanted]:
         for frame, repeats in itertools.groupby(decoded, itemgetter(1)):
@@ -57,7 +57,7 @@ class PictureTransfer:
             yield source, [position for position, _ in repeats]
 
     def _from_host(self, wanted: Iterator[_Wanted]) -> Iterator[Piece]:
-        """Each frame goes into pinned memory as soon as it is decoded, so that the codec can reuse its buffer."""
+        """Each frame goes into pinned memory at once, so that the codec can reuse its buffer."""
         upcoming = next(wanted, None)
         while upcoming:
             placed, used = [], 0
@@ -74,7 +74,7 @@ class PictureTransfer:
 
     def _from_device(self, wanted: Iterator[_Wanted]) -> Iterator[Piece]:
         while held := list(itertools.islice(wanted, _HELD_FRAMES)):
-            # FFmpeg writes these frames on the default stream, where training's kernels are queued too. Making our
+            # FFmpeg writes these frames on the default stream, behind training's kernels. Making our
             # stream wait for that would hold up every other worker's copies, so only this thread waits.
             self._runtime.record_default_stream().synchronize()
             block = self._runtime.allocate(sum(source.layout.size_bytes for source, _ in held))
@@ -83,7 +83,8 @@ class PictureTransfer:
                 self._copy_regions(source, block.ptr + used)
                 placed += [_Placed(source.layout, used, position) for position in positions]
                 used += source.layout.size_bytes
-            self._runtime.record().synchronize()  # Once we drop a frame, its decoder writes the next one there.
+            # Once we drop a frame, its decoder writes another there.
+            self._runtime.record().synchronize()
             held.clear()
             yield _piece(placed, block, used)
 

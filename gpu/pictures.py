@@ -66,7 +66,7 @@ class Picture:
 
 @dataclass(frozen=True)
 class Framing:
-    """Orient the picture, resize all of it to `resized`, cut out `size` at `corner`, and mirror that if `flip`."""
+    """Orient the picture, resize it to `resized`, cut out `size` at `corner`, and mirror that if `flip`."""
 
     orientation: Orientation
     resized: tuple[int, int]
@@ -103,7 +103,7 @@ class Filter(NamedTuple):
 
 
 def filters_for(picture: Picture, height: int, width: int) -> tuple[tuple[Filter, Filter], ...]:
-    """Row and column filters of luma, then of chroma, that resize `picture` as the CPU path's swscale does."""
+    """Row and column filters of luma, then of chroma, that resize as the CPU path's swscale does."""
     luma = _stretch(picture.height, height), _stretch(picture.width, width)
     if picture.pixel_format == "rgb24":
         return luma, luma

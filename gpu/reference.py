@@ -87,7 +87,7 @@ def log_mel(signal: Values, bank: MelBank, frames: int) -> Values:
     return np.asarray(np.log(np.maximum(abs(np.fft.rfft(windows)) ** 2 @ bank.filters, bank.floor)))
 
 
-def stack_context(values: Values, left: int, right: int) -> Values:
+def stack_context(values: NDArray[Any], left: int, right: int) -> Values:
     """(frames, features) -> (frames, left + 1 + right, features)."""
     padded = np.concatenate([values[:1]] * left + [values] + [values[-1:]] * right)
     return np.stack([padded[shift : shift + len(values)] for shift in range(left + 1 + right)], axis=1)

@@ -31,7 +31,7 @@ class PinnedRing:
 
     @contextmanager
     def borrow(self, least_bytes: int) -> Iterator[Bytes]:
-        """A pinned buffer to write into and `upload` from. Nobody else gets it until those copies have run."""
+        """A pinned buffer to write into and `upload` from. Nobody else gets it until those copies run."""
         buffer = self._take(least_bytes)
         try:
             yield buffer
@@ -47,7 +47,7 @@ class PinnedRing:
         return block
 
     def send(self, *arrays: NDArray[Any]) -> Block:
-        """A new block that will hold the arrays' bytes end to end, in C order. They may be changed afterwards."""
+        """A new block that will hold the arrays' bytes end to end, in C order. They are not kept."""
         parts = deque(
             np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in arrays if array.size
         )

@@ -1,6 +1,6 @@
 """What the GPU path needs from a device: memory, one stream of queued work, and events.
 
-`cuda.py` provides it with CuPy. Everything else is written against this interface, so it also runs on a model.
+`cuda.py` provides it with CuPy. All else is written against this interface, so it also runs on a model.
 """
 
 import functools
@@ -64,7 +64,7 @@ class Queued(NamedTuple):
 
 
 class Runtime(Protocol):
-    """Any thread may call these. Copies, launches and waits are only queued, in order, on a private stream."""
+    """Any thread may call these. Copies, launches and waits are queued, in order, on a private stream."""
 
     def pin(self, size_bytes: int) -> Bytes: ...
 

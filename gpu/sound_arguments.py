@@ -39,7 +39,7 @@ FLOAT32 = Encoding(4, False, "f")
 def sound_record(
     address: int, mix_address: int, encoding: Encoding, channels: int, count: int, *, planar: bool
 ) -> tuple[int, ...]:
-    """`count` samples of each channel at `address`: one channel after another if `planar`, else interleaved."""
+    """`count` samples of each channel at `address`: channel by channel if `planar`, else interleaved."""
     size = encoding.sample_bytes
     strides = (size, size * count) if planar else (size * channels, size)
     return (

@@ -9,7 +9,7 @@ from sampletables.limits import DEFAULT_LIMITS
 from sampletables.media import Media
 from sampletables.source import BytesSource, FileSource, Source, StreamSource
 from sampletables.wav.chunks import Chunk, ChunkFile
-from sampletables.wav.container import MetadataChunk, Position
+from sampletables.wav.container import MetadataChunk, Position, kept_trailer
 from sampletables.wav.encodings import ENCODINGS, Encoding
 from sampletables.wav.fmt import PCM, parse_fmt
 from sampletables.wav.forms import DS64, RIFF
@@ -45,6 +45,8 @@ def examine(file: BinaryIO, name: str) -> Existing:
     assert layout.data is not None
     before = [chunk for chunk in layout.chunks if chunk.offset < layout.data.offset]
     fact = next((c for c in before if c.id == "fact" and c.size >= chunks.form.size_bytes), None)
+    later_chunks = _later_chunks(chunks, layout.chunks[len(before) + 1 :])
+    trailer = kept_trailer(media.container, bool(later_chunks))
     output = GrowingFile(
         file=file,
         form=chunks.form,
@@ -54,8 +56,8 @@ def examine(file: BinaryIO, name: str) -> Existing:
         ds64_bytes=_room_for_ds64(chunks, layout.chunks[0]),
         fact_offset=None if fact is None else fact.body,
         fact_follows=fact is None and ENCODINGS[encoding].tag != PCM,
-        later_chunks=_later_chunks(chunks, layout.chunks[len(before) + 1 :]),
-        trailer=chunks.read(layout.trailer.start, len(layout.trailer)),
+        later_chunks=later_chunks,
+        trailer=trailer.data if trailer else b"",
         reach=source.size,
     )
     open_block = b""

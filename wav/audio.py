@@ -99,7 +99,7 @@ def _opaque_rows(data: Chunk, fmt: Fmt, fact: int | None, there_bytes: int) -> t
     blocks, short_bytes = divmod(data.size, size)
     samples, per_bytes = (fact, data.size) if fact else (fmt.sample_rate, fmt.bytes_per_second)
     present_bytes = data.size if data.size <= there_bytes else there_bytes // size * size
-    count = present_bytes * samples // per_bytes if per_bytes else 0
+    count = -(-present_bytes * samples // per_bytes) if per_bytes else 0
     length = min(-(-size * samples // per_bytes), 2**60 // (blocks + 1)) if per_bytes else 0
     return _runs(data.body, (size, length, blocks), (short_bytes, length, 1 if short_bytes else 0)), count
 

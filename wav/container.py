@@ -8,6 +8,7 @@ from sampletables.media import Media, Metadata
 from sampletables.source import BytesSource
 from sampletables.track import Track
 from sampletables.wav.forms import RIFF, Form
+from sampletables.wav.layout import TAG_SIGNATURES
 
 
 class Position(IntEnum):
@@ -42,6 +43,15 @@ class Container:
     stale_audio: StaleAudio | None = None
     #: Bytes after the last chunk, such as an ID3 tag.
     trailer: Metadata | None = None
+
+
+def kept_trailer(container: Container, follows_chunks: bool) -> Metadata | None:
+    """Straight after the audio, only a tag is kept: other bytes would be taken for more audio."""
+    trailer = container.trailer
+    if trailer is None or follows_chunks:
+        return trailer
+    start = trailer.source.read(trailer.offset, min(trailer.size, max(map(len, TAG_SIGNATURES))))
+    return trailer if start.startswith(TAG_SIGNATURES) else None
 
 
 def with_body(chunk: Metadata, body: bytes) -> Metadata:

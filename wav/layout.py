@@ -13,7 +13,7 @@ _OPEN_ENDED = (range(2**31 - 2**17, 2**31 + 1), range(2**32 - 2**7, 2**32), rang
 # Bytes after the audio that are not more audio: a scrap, zeros that fill a sector, or a tagger's block.
 _SCRAP_BYTES = 32
 _FILL_BYTES = 4096
-_TAG_SIGNATURES = (b"TAG", b"ID3", b"APETAGEX")
+TAG_SIGNATURES = (b"TAG", b"ID3", b"APETAGEX")
 _TAIL_SEARCH_BYTES = 1 << 16
 _TAIL_SEARCH_TRIES = 16
 _ANY_KNOWN_ID = re.compile("|".join(sorted(KNOWN_IDS)).encode())
@@ -127,7 +127,7 @@ def _audio_ends_with(file: ChunkFile, data: Chunk) -> bool:
     if left <= 0 or file.starts_chunks(after):
         return True
     rest = file.read(after, _FILL_BYTES)
-    if rest.startswith(_TAG_SIGNATURES):
+    if rest.startswith(TAG_SIGNATURES):
         return True
     return data.size > 0 and (left < _SCRAP_BYTES or (left <= _FILL_BYTES and not any(rest)))
 

@@ -11,7 +11,7 @@ from sampletables.errors import UnsupportedError
 from sampletables.media import Media, Metadata
 from sampletables.source import BytesSource, Source
 from sampletables.track import Track
-from sampletables.wav.container import Container, MetadataChunk, Position, unpack
+from sampletables.wav.container import Container, MetadataChunk, Position, kept_trailer, unpack
 from sampletables.wav.fmt import PCM, is_known, parse_fmt
 from sampletables.wav.forms import ALL_ONES_32, DS64, DS64_ENTRY, RF64, RIFF, Form
 
@@ -56,7 +56,7 @@ def _lay_out(media: Media) -> list[_Piece]:
         if form != RIFF:
             raise UnsupportedError(f"{media.name}: big-endian WAV (RIFX) cannot be larger than 4 GiB")
         pieces = _file(RF64, media, audio, audio_bytes)
-    if trailer := container.trailer:
+    if trailer := kept_trailer(container, _has_later_chunks(media)):
         pieces.append(_Piece(trailer.source, trailer.offset, trailer.size))
     return pieces
 
@@ -75,12 +75,11 @@ def _file(form: Form, media: Media, audio: list[_Piece], audio_bytes: int) -> li
     track, container = media.tracks[0], media.container
     placed: dict[Position, list[_Piece]] = {position: [] for position in Position}
     for chunk in media.metadata:
-        position = chunk.position if isinstance(chunk, MetadataChunk) else Position.BEFORE_DATA
-        placed[position] += _metadata_pieces(form, chunk)
+        placed[_position(chunk)] += _metadata_pieces(form, chunk)
     head = form.chunk("fmt ", track.description.raw)
     if container.fact is not None or needs_fact(track, container):
         head += form.chunk("fact", form.number(track.num_samples))
-    is_last = not placed[Position.AFTER_DATA] and container.trailer is None
+    is_last = not placed[Position.AFTER_DATA] and kept_trailer(container, False) is None
     chunks = [
         *placed[Position.BEFORE_FMT],
         _literal(head),
@@ -91,6 +90,14 @@ def _file(form: Form, media: Media, audio: list[_Piece], audio_bytes: int) -> li
         *placed[Position.AFTER_DATA],
     ]
     return [_literal(_file_header(form, media, _size(chunks), audio_bytes)), *chunks]
+
+
+def _position(chunk: Metadata) -> Position:
+    return chunk.position if isinstance(chunk, MetadataChunk) else Position.BEFORE_DATA
+
+
+def _has_later_chunks(media: Media) -> bool:
+    return Position.AFTER_DATA in map(_position, media.metadata)
 
 
 def _metadata_pieces(form: Form, chunk: Metadata) -> Iterator[_Piece]:

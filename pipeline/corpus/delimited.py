@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from sampletables.errors import MalformedError
 from sampletables.pipeline.corpus.schema import column_name
 
-_SEPARATORS = "\t;,|"
+_SEPARATORS = ",\t;|"
+_FILE_NAME = re.compile(r"\.(wav|mp4|m4[av]|mov|npy|htk|mfc)$")
 _HEADER_WITHIN_ROWS = 50
 _NUMBER = re.compile(r"[-+]?[0-9]+(,[0-9]+)?([eE][-+]?[0-9]+)?")
 
@@ -47,24 +48,26 @@ def parse_delimited(text: str, name: str, anchors: Sequence[str]) -> Sheet:
 
 
 def _find_header(text: str, name: str, anchors: Sequence[str]) -> tuple[str, int]:
-    """The first row with an anchor and a second name. A lone word, such as "Audio", may be a title."""
+    """The separator and the header's row: the widest that has an anchor and names no file.
+
+    A title may be an anchor too, such as "Audio", and so may a label.
+    """
     head = list(itertools.islice(io.StringIO(text), _HEADER_WITHIN_ROWS))
     found = []
     for preference, separator in enumerate(_SEPARATORS):
         try:
             for number, row in enumerate(csv.reader(head, delimiter=separator, skipinitialspace=True)):
                 names = [column_name(cell) for cell in row if cell.strip()]
-                if ranks := [anchors.index(cell) for cell in names if cell in anchors]:
-                    lone = len(names) == 1
-                    # Between equals, commas are the likeliest separator of a one-column file.
-                    found.append((lone, lone * min(ranks), number, separator != ",", preference))
+                ranks = [anchors.index(cell) for cell in names if cell in anchors]
+                if ranks and not any(map(_FILE_NAME.search, names)):
+                    found.append((-len(names), min(ranks), number, preference))
         except csv.Error as error:
             raise MalformedError(f"{name}: is not a table of text: {error}") from None
     if not found:
         raise MalformedError(
             f"{name}: no header row names a column {anchors[0]!r} (or {', '.join(anchors[1:5])}); add one"
         )
-    *_, number, _, preference = min(found)
+    *_, number, preference = min(found)
     return _SEPARATORS[preference], number
 
 

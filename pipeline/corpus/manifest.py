@@ -114,19 +114,31 @@ def _read_json_lines(path: str) -> Records:
 def list_manifest(path: str, root: str | None) -> Listing:
     """Relative paths start from `root`, by default the manifest's folder."""
     records = read_records(path, PATH_NAMES)
-    used = [records.find(names) for names in (PATH_NAMES, ["key"], _START_NAMES, _END_NAMES)]
-    if used[0] is None:
+    if (file_column := records.find(PATH_NAMES)) is None:
         raise MalformedError(f"{path}: has no column 'path'; its columns are {records.table.column_names}")
+    key_column, time_columns = records.find(["key"]), _time_columns(records)
+    used = [file_column, key_column, *time_columns]
     cells = [records.table[name].to_pylist() if name else [None] * len(records.table) for name in used]
     requests = []
-    for row, (file, key, start, end) in enumerate(zip(*cells, strict=True)):
+    for row, (file, key, *times) in enumerate(zip(*cells, strict=True)):
         if not isinstance(file, str) or not file:
-            raise MalformedError(f"{records.place(row)} names no file in the column {used[0]!r}")
-        start, end = _seconds(start, records, row), _seconds(end, records, row)
+            raise MalformedError(f"{records.place(row)} names no file in the column {file_column!r}")
+        start, end, duration = (_seconds(cell, records, row) for cell in times)
+        end = end if duration is None else round((start or 0) + duration, 9)
         requests.append(Request(file.replace("\\", "/"), None if key is None else str(key), start, end))
     others = records.table.drop_columns([name for name in used if name])
     columns = dict(zip(others.column_names, others.columns, strict=True))
     return Listing.under(root or os.path.dirname(path), requests, columns)
+
+
+def _time_columns(records: Records) -> tuple[str | None, str | None, str | None]:
+    """The start, end and duration columns. Speech toolkits give a segment as a start or offset and a duration.
+
+    A duration with no start only describes the file, often roughly, and cuts nothing.
+    """
+    end, duration = records.find(_END_NAMES), records.find(["duration"])
+    start = records.find([*_START_NAMES, "offset"] if duration else _START_NAMES)
+    return start, end, duration if start and not end else None
 
 
 def _seconds(cell: object, records: Records, row: int) -> float | None:

@@ -29,7 +29,7 @@ _LINEAR_PCM = re.compile(r"pcm_[suf](8|16|24|32|64)([lb]e)?")
 
 @dataclass(frozen=True)
 class Shard:
-    """`known` and `known_bad` are what an earlier index says about the shard's files."""
+    """An earlier index has the rows `known`, by position in `requests`, and set `known_bad` aside."""
 
     root: str
     requests: list[Request]
@@ -37,7 +37,7 @@ class Shard:
     limits: Limits
     features_only: bool = False
     unwritten: Mapping[str, Media] = field(default_factory=dict)
-    known: pa.Table | None = None
+    known: Mapping[int, Row] = field(default_factory=dict)
     known_bad: Mapping[str, tuple[Stamp, str]] = field(default_factory=dict)
 
 
@@ -56,87 +56,91 @@ def probe_shard(shard: Shard) -> Probed:
     for position, request in enumerate(shard.requests):
         by_file[request.path].append(position)
     prober = _Prober(shard)
-    rows: dict[int, Row | None] = {}
     for path, positions in by_file.items():
-        requests = [shard.requests[position] for position in positions]
-        rows.update(zip(positions, prober.rows(path, requests), strict=True))
-    kept = sorted(position for position, row in rows.items() if row)
-    items = pa.Table.from_pylist([rows[position] for position in kept], ITEM_SCHEMA)
-    return Probed(items, kept, prober.rejected, prober.bad_stamps)
+        prober.add_file(path, positions)
+    prober.cut_segments()
+    kept = sorted(prober.rows)
+    items = pa.Table.from_pylist([prober.rows[position] for position in kept], ITEM_SCHEMA)
+    rejected = [entry for _, entry in sorted(prober.rejected.items())]
+    return Probed(items, kept, rejected, prober.bad_stamps)
 
 
 class _Prober:
+    """Gathers a row, or a reason, for each position in a shard."""
+
     def __init__(self, shard: Shard) -> None:
         self._shard = shard
-        self.rejected: list[Rejected] = []
+        self.rows: dict[int, Row] = {}
+        self.rejected: dict[int, Rejected] = {}
         self.bad_stamps: dict[str, tuple[int, int]] = {}
-        self._known: dict[Request, Row] = {}
-        for row in shard.known.to_pylist() if shard.known else []:
-            if suffix_of(row["path"]) != ".npy" or row["feature_period"] == shard.frame_period:
-                self._known[Request(row["path"], None, row["start"], row["end"])] = row
-                features = range(row["first_feature"], row["first_feature"] + row["num_features"])
-                self._known[Request(row["path"], features=features)] = row
+        # The whole file's row for each request of a segment, and the frame times that cutting may need.
+        self._uncut: dict[int, Row] = {}
+        self._frame_edges: dict[str, Seconds] = {}
 
-    def rows(self, path: str, requests: list[Request]) -> list[Row | None]:
-        """A row for each request of one file, or None where it is set aside."""
-        location, stamp = locate(self._shard.root, path), None
+    def add_file(self, path: str, positions: list[int]) -> None:
+        shard, location, stamp = self._shard, locate(self._shard.root, path), None
         try:
             path.encode()
-            if known := self._reuse(location, requests):
-                return known
-            if (bad := self._shard.known_bad.get(path)) and is_untouched(location, bad[0]):
+            if self._reuse(location, positions):
+                return
+            if (bad := shard.known_bad.get(path)) and is_untouched(location, bad[0]):
                 stamp = bad[0]
                 raise MediaError(bad[1])
-            stamp = Stamp(0, 0, 0) if path in self._shard.unwritten else take_stamp(location)
-            whole, video = self._describe(path, location)
+            stamp = Stamp(0, 0, 0) if path in shard.unwritten else take_stamp(location)
+            whole = {**BLANK_ITEM, **self._describe(path, location), **stamp._asdict(), "path": path}
         except UnicodeEncodeError:
-            self.rejected.append(Rejected(printable(path), "its name is not UTF-8; rename it"))
+            self.rejected[positions[0]] = Rejected(printable(path), "its name is not UTF-8; rename it")
         except (OSError, ValueError) as error:
-            self.rejected.append(Rejected(path, getattr(error, "strerror", None) or str(error)))
+            self.rejected[positions[0]] = Rejected(path, getattr(error, "strerror", None) or str(error))
         except MediaError as error:
-            self.rejected.append(Rejected(path, str(error).removeprefix(f"{location}: ")))
-            self.bad_stamps.update({path: stamp[:2]} if stamp and not isinstance(error, LimitError) else {})
+            self.rejected[positions[0]] = Rejected(path, str(error).removeprefix(f"{location}: "))
+            if stamp and not isinstance(error, LimitError):
+                self.bad_stamps[path] = stamp.size_bytes, stamp.mtime_ns
         else:
-            return self._segments({**BLANK_ITEM, **whole, **stamp._asdict(), "path": path}, video, requests)
-        return [None] * len(requests)
+            for position in positions:
+                is_whole = _span(shard.requests[position], whole) == (None, None)
+                (self.rows if is_whole else self._uncut)[position] = whole
 
-    def _reuse(self, location: str, requests: list[Request]) -> list[Row | None] | None:
-        if not self._known:
-            return None
-        rows = [self._known.get(request._replace(key=None)) for request in requests]
-        if rows[0] and all(rows) and is_untouched(location, Stamp(*map(rows[0].__getitem__, Stamp._fields))):
-            return rows
-        return None
+    def _reuse(self, location: str, positions: list[int]) -> bool:
+        known = self._shard.known
+        if not all(position in known for position in positions):
+            return False
+        if untouched := is_untouched(location, Stamp(*(known[positions[0]][name] for name in Stamp._fields))):
+            self.rows |= {position: known[position] for position in positions}
+        return untouched
 
-    def _describe(self, path: str, location: str) -> tuple[Row, Track | None]:
+    def _describe(self, path: str, location: str) -> Row:
         if self._shard.features_only or suffix_of(path) in FEATURE_SUFFIXES:
-            return _describe_features(location, self._shard.frame_period), None
+            return _describe_features(location, self._shard.frame_period)
         media = self._shard.unwritten.get(path) or open_media(location, limits=self._shard.limits)
-        return _describe_media(media, in_place=not is_url(location)), media.video
+        row = _describe_media(media, in_place=not is_url(location))
+        if media.video is not None and not row["constant_rate"]:
+            self._frame_edges[path] = frame_edges(media.video)
+        return row
 
-    def _segments(self, whole: Row, video: Track | None, requests: list[Request]) -> list[Row | None]:
-        spans = [_span(request, whole) for request in requests]
-        if all(span == (None, None) for span in spans):
-            return [whole] * len(requests)
-        start = np.array([-np.inf if start is None else start for start, _ in spans])
-        end = np.array([np.inf if end is None else end for _, end in spans])
-        edges: Seconds = frame_edges(video) if video else np.empty(0)
-        table = cut(pa.Table.from_pylist([whole] * len(requests), ITEM_SCHEMA), start, end, lambda _: edges)
-        return [
-            self._checked({**row, "start": span[0], "end": span[1]}, request, whole)
-            for row, span, request in zip(table.to_pylist(), spans, requests, strict=True)
-        ]
+    def cut_segments(self) -> None:
+        if not self._uncut:
+            return
+        spans = [_span(self._shard.requests[position], whole) for position, whole in self._uncut.items()]
+        starts = np.array([-np.inf if start is None else start for start, _ in spans])
+        ends = np.array([np.inf if end is None else end for _, end in spans])
+        wholes = pa.Table.from_pylist(list(self._uncut.values()), ITEM_SCHEMA)
+        rows = cut(wholes, starts, ends, self._frame_edges.__getitem__).to_pylist()
+        for (position, whole), row, (start, end) in zip(self._uncut.items(), rows, spans, strict=True):
+            request = self._shard.requests[position]
+            if reason := _why_unusable(request, row, whole):
+                self.rejected[position] = Rejected(request.path, reason)
+            else:
+                self.rows[position] = row | {"start": start, "end": end}
 
-    def _checked(self, row: Row, request: Request, whole: Row) -> Row | None:
-        if request.features and request.features.stop > whole["num_features"]:
-            reason = f"has {whole['num_features']} frames, but frame {request.features.stop - 1} is listed"
-        elif not row["num_frames"] + row["num_samples"] + row["num_features"]:
-            end = "its end" if row["end"] is None else f"{row['end']:g} s"
-            reason = f"holds nothing from {row['start'] or 0:g} s to {end}; it lasts {whole['duration']:g} s"
-        else:
-            return row
-        self.rejected.append(Rejected(request.path, reason))
-        return None
+
+def _why_unusable(request: Request, segment: Row, whole: Row) -> str | None:
+    if request.features and request.features.stop > whole["num_features"]:
+        return f"has {whole['num_features']} frames, but frame {request.features.stop - 1} is listed"
+    if not segment["num_frames"] + segment["num_samples"] + segment["num_features"]:
+        end = "its end" if request.end is None else f"{request.end:g} s"
+        return f"holds nothing from {request.start or 0:g} s to {end}; it lasts {whole['duration']:g} s"
+    return None
 
 
 def _span(request: Request, whole: Row) -> tuple[float | None, float | None]:

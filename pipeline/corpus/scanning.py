@@ -1,7 +1,7 @@
 """Indexing a listing: shards are probed in parallel and merged in order."""
 
 import os
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, Future
 from pathlib import Path
@@ -13,8 +13,9 @@ from sampletables.errors import printable
 from sampletables.limits import Limits
 from sampletables.pipeline.corpus import schema
 from sampletables.pipeline.corpus.catalog import Catalog, Rejected
+from sampletables.pipeline.corpus.finding import suffix_of
 from sampletables.pipeline.corpus.manifest import table_of
-from sampletables.pipeline.corpus.probing import Probed, Shard, probe_shard
+from sampletables.pipeline.corpus.probing import Probed, Row, Shard, probe_shard
 from sampletables.pipeline.corpus.request import UNWRITTEN, Listing, Request, locate
 from sampletables.pipeline.corpus.stamp import Stamp
 
@@ -28,7 +29,7 @@ _SHARDS_IN_FLIGHT = 256
 def shards_of(
     listing: Listing, previous: Catalog | None, frame_period: float, limits: Limits
 ) -> Iterator[Shard]:
-    earlier = _Earlier(previous) if previous is not None else None
+    earlier = _Earlier(previous, frame_period) if previous is not None else None
     for first in range(0, len(listing.requests), _SHARD_ITEMS):
         requests = listing.requests[first : first + _SHARD_ITEMS]
         paths = {request.path for request in requests}
@@ -39,7 +40,7 @@ def shards_of(
             limits,
             listing.features_only,
             {path: listing.unwritten[path] for path in paths if path in listing.unwritten},
-            earlier.items(requests) if earlier else None,
+            earlier.items(requests) if earlier else {},
             earlier.bad(paths) if earlier else {},
         )
 
@@ -119,19 +120,26 @@ def _label_columns(
 
 
 class _Earlier:
-    """Finds what an earlier index says about a shard's files."""
+    """Finds what an earlier index says about a shard's requests."""
 
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, catalog: Catalog, frame_period: float) -> None:
+        self._catalog, self._reasons = catalog, dict(catalog.rejected)
         self._table = catalog.table.select(schema.ITEM_SCHEMA.names).combine_chunks()
-        self._reasons = dict(catalog.rejected)
-        self._rows: dict[str, list[int]] = defaultdict(list)
-        for row, path in enumerate([] if catalog.is_split else self._table["path"].to_pylist()):
-            self._rows[path].append(row)
+        self._rows: dict[Request, int] = {}
+        names = ("path", "start", "end", "first_feature", "num_features", "feature_period")
+        columns = [] if catalog.is_split else [self._table[name].to_pylist() for name in names]
+        for row, (path, start, end, first, count, period) in enumerate(zip(*columns, strict=True)):
+            if not count or period == frame_period or suffix_of(path) != ".npy":
+                self._rows[Request(path, None, start, end)] = row
+                if count and start is not None:
+                    self._rows[Request(path, features=range(first, first + count))] = row
 
-    def items(self, requests: list[Request]) -> pa.Table:
-        rows = [row for path in {request.path for request in requests} for row in self._rows.get(path, ())]
-        return self._table.take(pa.array(rows, pa.int64()))
+    def items(self, requests: list[Request]) -> dict[int, Row]:
+        rows = [self._rows.get(request._replace(key=None)) for request in requests]
+        found = {position: row for position, row in enumerate(rows) if row is not None}
+        return dict(
+            zip(found, self._table.take(pa.array(found.values(), pa.int64())).to_pylist(), strict=True)
+        )
 
     def bad(self, paths: set[str]) -> dict[str, tuple[Stamp, str]]:
         stamps = self._catalog.bad_stamps

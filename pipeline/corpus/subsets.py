@@ -103,5 +103,6 @@ def _united_vocabularies(catalogs: Sequence[Catalog]) -> dict[str, list[Any]]:
     united = {}
     for name in {name for catalog in catalogs for name in catalog.vocabularies}:
         holders = [catalog for catalog in catalogs if name in catalog.table.column_names]
-        united[name] = sorted({value for catalog in holders for value in catalog.vocabulary(name)})
+        if len({catalog.table[name].type for catalog in holders}) == 1:
+            united[name] = sorted({value for catalog in holders for value in catalog.vocabulary(name)})
     return united

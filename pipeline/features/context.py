@@ -34,10 +34,12 @@ class Context:
 
     def compute(self, values: NDArray[Any], offset: int, frames: range, total: int) -> NDArray[Any]:
         """`frames` of an item, given its frames from `offset` on."""
-        if len(frames) == 1 and self.left <= frames.start < total - self.right:
-            return np.expand_dims(
-                values[frames.start - self.left - offset : frames.stop + self.right - offset], 0
+        first, stop = frames.start - self.left, frames.stop + self.right
+        if len(frames) == 1 and first >= 0 and stop <= total:
+            stacked: NDArray[Any] = values[None, first - offset : stop - offset]
+        else:
+            neighbours = np.arange(first, first + len(frames))[:, None] + np.arange(
+                self.left + 1 + self.right
             )
-        neighbours = np.arange(frames.start, frames.stop)[:, None] + np.arange(-self.left, self.right + 1)
-        stacked: NDArray[Any] = values[np.maximum(np.minimum(neighbours, total - 1), 0) - offset]
+            stacked = values[np.maximum(np.minimum(neighbours, total - 1), 0) - offset]
         return stacked

@@ -1,7 +1,6 @@
 """What the streams are handed for one step: its rows, its random draws, and the caches that outlive it."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ class Rows:
         self.ids = np.maximum(ids, 0)  # An idle row is never read, so any item can stand in for it.
         self._numbers: dict[str, NDArray[Any]] = {}
         self._values: dict[str, list[Any]] = {}
+        self._files: list[File] | None = None
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         if name not in self._numbers:
@@ -35,15 +35,18 @@ class Rows:
             self._values[name] = self._catalog.columns.values(name, self.ids)
         return self._values[name]
 
-    @cached_property
+    @property
     def files(self) -> list[File]:
-        catalog = self._catalog
-        moved = catalog.root != catalog.indexed_root
-        stamps = map(Stamp, *(self[name].tolist() for name in Stamp._fields))
-        return [
-            File(locate(catalog.root, path), stamp, moved, catalog.unwritten.get(path))
-            for path, stamp in zip(self.values("path"), stamps, strict=True)
-        ]
+        # Not a cached_property, whose lock in Python 3.11 a fork could catch while it is held.
+        if self._files is None:
+            root, unwritten = self._catalog.root, self._catalog.unwritten
+            moved = root != self._catalog.indexed_root
+            stamps = map(Stamp, *(self[name].tolist() for name in Stamp._fields))
+            self._files = [
+                File(locate(root, path), stamp, moved, unwritten.get(path))
+                for path, stamp in zip(self.values("path"), stamps, strict=True)
+            ]
+        return self._files
 
 
 @dataclass(eq=False)

@@ -38,6 +38,13 @@ def test_globs_and_several_sources_are_indexed(words, tmp_path):
     assert Corpus.load(tmp_path / "index").column("label") == ["no"] * 2 + ["yes"] * 6
 
 
+def test_several_indexes_and_manifests_are_concatenated(words, tmp_path):
+    run("index", words / "yes", "-o", tmp_path / "yes")
+    (words / "list.csv").write_text("path\nno/01_b.wav\n")
+    run("index", words / "list.csv", tmp_path / "yes", "-o", tmp_path / "index")
+    assert Corpus.load(tmp_path / "index").column("label") == ["no"] + ["yes"] * 6
+
+
 def test_an_index_of_the_same_corpus_is_brought_up_to_date(words, tmp_path):
     run("index", words, "-o", tmp_path / "index")
     write_wav(words / "new.wav", 5)

@@ -22,7 +22,7 @@ def assert_same_sound(made, wanted):
 
 
 def assert_same_log_mel(made, wanted):
-    """Float32 FFTs differ in bands that are far below a frame's loudest, so compare amplitudes against that."""
+    """Float32 FFTs differ in bands far below a frame's loudest, so amplitudes are compared against that."""
     assert (made.shape, made.dtype) == (wanted.shape, wanted.dtype)
     assert np.array_equal(made == 0, wanted == 0)
     made, wanted = np.exp(made / 2), np.exp(wanted / 2)
@@ -30,7 +30,7 @@ def assert_same_log_mel(made, wanted):
 
 
 def paired_batches(session, corpus, streams, batching, *, decoder="cpu", **options):
-    """Each step's arrays from the device and from the CPU, once all else about the two batches has matched."""
+    """Each step's arrays from the device and from the CPU, once all else about the batches has matched."""
     on_device = Loader(corpus, streams, batching, device="cuda", decoder=decoder, **options)
     pairs = []
     for made, wanted in zip(on_device, Loader(corpus, streams, batching, **options), strict=True):

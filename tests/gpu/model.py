@@ -1,6 +1,6 @@
 """A model of a GPU: streams that run queued work as late as the events allow, over host memory.
 
-Nothing runs until somebody waits for it, and freed memory is handed out again at once. So a missing wait gives
+Nothing runs until somebody waits for it, and freed memory is handed out again at once. So a lost wait gives
 a wrong result every time, where real hardware gives one now and then.
 """
 
@@ -97,7 +97,7 @@ class ModelRuntime:
             free = self._free[size_bytes]
             if not free:
                 self.device_bytes += size_bytes
-                # Exactly this size, so that AddressSanitizer sees one byte too many. 0xFF is NaN in any float.
+                # Exactly this size, so that AddressSanitizer sees one byte too many. 0xFF is a float's NaN.
                 free.append(np.full(max(size_bytes, 1), 0xFF, np.uint8))
             memory = free.pop()
         block = Block(memory)

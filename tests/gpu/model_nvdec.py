@@ -1,4 +1,4 @@
-"""A model of NVDEC behind PyAV: frames are written late, on the default stream, into surfaces that are reused."""
+"""A model of NVDEC behind PyAV: frames are written late, on the default stream, into reused surfaces."""
 
 import weakref
 from types import SimpleNamespace
@@ -32,8 +32,8 @@ class ModelCodec:
     def __setattr__(self, name, value):
         setattr(self._context, name, value)
 
-    def flush_buffers(self):
-        self._context.flush_buffers()
+    def __getattr__(self, name):
+        return getattr(self._context, name)
 
     def decode(self, packet):
         return [

@@ -1,4 +1,4 @@
-"""The kernels' source builds for sm_90, is clean under the sanitizers, and cannot hide a fault from its checks."""
+"""The kernels' source builds for sm_90, is clean under the sanitizers, and cannot hide a planted fault."""
 
 import ctypes
 import os

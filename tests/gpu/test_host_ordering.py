@@ -36,7 +36,7 @@ def batches(session, prefetch):
 
 
 def wrong_steps(session, prefetch, *, late, keep=0):
-    """Consume on two streams that the session is never told of. As on a GPU, queued reads hold only an address."""
+    """Consume on two streams that the session cannot see. As on a GPU, a queued read has only an address."""
     streams, seen, kept = [session.runtime.new_stream() for _ in range(2)], {}, {}
     for step, array in enumerate(batches(session, prefetch)):
         stream, address = streams[step % 2], array.ctypes.data

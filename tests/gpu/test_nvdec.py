@@ -1,6 +1,8 @@
 """Hardware decoding: on a model of NVDEC, and on the real one."""
 
+import itertools
 import shutil
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 
 from sampletables import DeviceError, UnsupportedError
 from sampletables.gpu import clips, decoder_pool, nvdec, picture_transfer
+from sampletables.gpu.race import Race
 from sampletables.pipeline import ByCount, Corpus, Loader, Video, VideoDecoder
 from tests.gpu.faults import without
 from tests.support.encode import H264, VideoSpec, encode
@@ -23,9 +26,9 @@ def film(tmp_path_factory):
 
 @pytest.fixture
 def eager(monkeypatch):
-    """`auto` as it is for large pictures once it has seen enough of them."""
-    monkeypatch.setattr(nvdec, "_AUTO_LEAST_PIXELS", 0)
-    monkeypatch.setattr(decoder_pool, "_PIXELS_PER_START", 0)
+    """`auto` as it is where NVDEC always pays."""
+    monkeypatch.setattr(Race, "is_full", lambda race, lent: False)
+    monkeypatch.setattr(decoder_pool, "_SECONDS_PER_START", 0)
 
 
 def frames(session, path, decoder, indices=slice(None), size=None):
@@ -97,18 +100,23 @@ def test_where_nvdec_cannot_work_it_fails_clearly_and_auto_counts_why(session, e
     assert session.decoders.started <= 1
 
 
-def test_auto_leaves_small_pictures_to_the_cpu(session, film, tmp_path):
-    _, stats = epoch(session, copies(film, tmp_path, 3), Video(4), "auto")
-    assert stats.fallbacks == {"NVDEC does not reliably win below 720p": 3} and session.decoders.started == 0
+def timed(monkeypatch, seconds):
+    """Make each read seem to take the next of `seconds`."""
+    clock = itertools.chain.from_iterable((0.0, each) for each in seconds)
+    monkeypatch.setattr(nvdec, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
 
 
-def test_auto_starts_a_decoder_only_once_it_will_pay(session, eager, film, monkeypatch):
-    monkeypatch.setattr(decoder_pool, "_PIXELS_PER_START", 10 * 208 * 150)
+def test_auto_starts_a_decoder_once_it_will_pay_and_leaves_it_when_it_loses(session, film, monkeypatch):
+    # Two reads on the CPU; one that starts NVDEC; two wins, then losses; and the CPU again.
+    timed(monkeypatch, [1.5, 1.5, 99, 0.1, 0.1, 2, 2, 2, 2, 2, 1.5, 1.5])
     decoder = VideoDecoder(film, device="cuda")
-    for _ in range(6):
+    for _ in range(12):
         decoder.get_frames_at([4, 5, 6, 7])
-    [(reason, count)] = decoder.fallbacks.items()
-    assert "too few frames" in reason and (count, session.decoders.started) == (2, 1)
+    assert session.decoders.started == 1
+    assert decoder.fallbacks == {
+        "too few clips so far share this codec configuration to repay an NVDEC decoder": 2,
+        "NVDEC was measured not to beat the CPU here": 2,
+    }
 
 
 def test_a_full_pool_evicts_idle_decoders_and_auto_never_overfills_it(session, eager, film, monkeypatch):
@@ -119,7 +127,10 @@ def test_a_full_pool_evicts_idle_decoders_and_auto_never_overfills_it(session, e
     reading, other = VideoDecoder(film, device="cuda"), VideoDecoder(film, device="cuda")
     reading.get_frame_at(0)
     other.get_frame_at(5)
-    assert (reading.fallbacks, other.fallbacks) == ({}, {"all NVDEC decoders are in use": 1})
+    assert (reading.fallbacks, other.fallbacks) == (
+        {},
+        {"the NVDEC decoders that are in use fill their pool": 1},
+    )
 
 
 def test_parameter_sets_from_one_file_never_reach_the_next(session, film, tmp_path):

@@ -141,7 +141,7 @@ def test_the_table_has_a_sample_per_frame_but_one_row():
 
 
 @pytest.mark.parametrize(
-    ("stated", "count"), [((build.fact(777),), 777), ((), 400)], ids=["fact", "bit rate"]
+    ("stated", "count"), [((build.fact(777),), 777), ((), 401)], ids=["fact", "bit rate"]
 )
 def test_an_unknown_codec_counts_and_rewrites_but_is_named_when_decoded(stated, count, stored):
     data = riff(

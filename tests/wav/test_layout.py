@@ -230,7 +230,13 @@ def test_a_stale_header_is_rewritten_as_it_stands(claimed, later, stored):
     assert stored(st.open(data)) == data
 
 
-@pytest.mark.parametrize(("stated", "count"), [((build.fact(150),), 75), ((), 50)], ids=["fact", "bit rate"])
+@pytest.mark.parametrize(("stated", "count"), [((build.fact(150),), 75), ((build.fact(1),), 1), ((), 50)])
 def test_a_truncated_file_of_an_unknown_codec_counts_its_share(stated, count, stored):
     media = st.open(riff(fmt(0x1234, align=4), *stated, chunk(b"data", bytes(400)))[:-199])
     assert media.audio.num_samples == st.open(stored(media)).audio.num_samples == count
+
+
+def test_junk_after_the_last_chunk_never_becomes_audio(stored):
+    junk = b"\x80junk" * 20
+    assert stored(st.open(plain(10, INFO) + junk)) == plain(10, INFO) + junk
+    assert stored(st.open(riff(chunk(b"data", b""), fmt()) + junk)) == plain(0)

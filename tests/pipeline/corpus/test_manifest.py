@@ -26,6 +26,7 @@ SAVED = {
     "empty rows and columns": "\n,,,,,\n" + CLEAN.replace("\n", ",\n,,,,,\n"),
     "title": "Recordings, spring batch\n\n" + CLEAN,
     "title that is a column name": "Audio,,,,\n" + CLEAN,
+    "title of two cells": "File,spring batch\n" + CLEAN,
     "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
     "quotes and spaces": 'path, start, end, label, score\n"wav/a.wav", 0.25, 0.5, "007", 1.5\n'
     "wav/b.wav ,,,video,2",
@@ -69,6 +70,17 @@ def test_json_lines_and_parquet_give_the_same_corpus(scan, tmp_path):
     table = table.set_column(3, "Label", table["label"].cast(pa.large_string()).dictionary_encode())
     pyarrow.parquet.write_table(table, tmp_path / "list.parquet")
     assert Corpus.scan(tmp_path / "list.parquet").table == scan(CLEAN).table
+
+
+def test_a_duration_cuts_only_beside_a_start(scan):
+    [cut] = scan('{"audio_filepath": "wav/a.wav", "offset": 0.1, "duration": 0.2}', "list.json")
+    [whole] = scan("path,duration\nwav/a.wav,0.9\n")
+    assert (cut.first_sample, cut.num_samples, whole.num_samples, whole.given_duration) == (
+        800,
+        1600,
+        8000,
+        "0.9",
+    )
 
 
 def test_one_column_of_paths_is_a_manifest(scan):

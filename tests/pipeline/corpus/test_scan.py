@@ -4,6 +4,7 @@ import os
 import pickle
 import shutil
 import threading
+import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
@@ -123,6 +124,29 @@ def test_the_index_is_a_plain_arrow_file(words, tmp_path):
     assert pa.total_allocated_bytes() == allocated
     for copy in (loaded, Corpus.scan(tmp_path / "index.arrow"), pickle.loads(pickle.dumps(loaded))):
         assert (copy.table, copy.fingerprint, copy.root) == (corpus.table, corpus.fingerprint, corpus.root)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "duckdb"])
+def test_other_tools_open_the_index(words, tmp_path, library):
+    tool, path = pytest.importorskip(library), tmp_path / "index.arrow"
+    Corpus.scan(words).join(Corpus.scan(words), name="again").save(path)
+    if library == "duckdb":
+        [[total]] = tool.from_arrow(pa.ipc.open_file(path).read_all()).sum("num_samples").fetchall()
+    else:
+        total = (tool.read_feather if library == "pandas" else tool.read_ipc)(path)["num_samples"].sum()
+    assert total == 11_400
+
+
+def test_threads_start_where_storage_is_slow(words, monkeypatch):
+    def slow(path, **options):
+        readers.add(threading.current_thread())
+        time.sleep(0.003)
+        return st.open(path, **options)
+
+    readers, threads = set(), threading.active_count()
+    monkeypatch.setattr(probing, "open_media", slow)
+    assert len(Corpus.scan(sorted(words.rglob("*.wav")) * 50)) == 600
+    assert len(readers) > 2 and threading.active_count() == threads
 
 
 def test_an_index_finds_its_files_after_either_has_moved(words, tmp_path):

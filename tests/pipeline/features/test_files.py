@@ -139,6 +139,11 @@ def test_an_ambiguous_label_map_is_refused(file_of, content, message):
         LabelMap.load(file_of(content))
 
 
+def test_a_label_map_of_a_later_version_is_refused(file_of):
+    with pytest.raises(UnsupportedError, match="version 2"):
+        LabelMap.load(file_of("# sampletables label map, version 2\ncat\n"))
+
+
 def test_a_label_map_is_never_replaced(file_of):
     path = file_of("old\n")
     with pytest.raises(FileExistsError):
