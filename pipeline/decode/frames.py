@@ -1,7 +1,7 @@
 """Decoding the pictures that were asked for from only the packets that they need."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,7 +40,7 @@ class FrameReader:
 
     def read(
         self, indices: Sequence[int] | NDArray[np.int64], keep_going: bool = False
-    ) -> Iterator[tuple[int, Any]]:
+    ) -> Generator[tuple[int, Any], None, None]:
         """Yield (position in `indices`, frame) as the frames come out.
 
         `keep_going` leaves the decoder running, so that a later read further on decodes no packet again.

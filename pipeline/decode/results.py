@@ -18,7 +18,7 @@ class Frame:
 
 @dataclass(frozen=True, eq=False)
 class FrameBatch:
-    """`data` is uint8 RGB, (N, C, H, W): a view of memory that has its channels last."""
+    """`data` is uint8 RGB, (N, C, H, W). Unless it is resized or turned, its channels lie last in memory."""
 
     data: Any
     pts_seconds: NDArray[np.float64]

@@ -1,5 +1,6 @@
 """From a decoded picture to RGB, scaled and converted in one step."""
 
+import threading
 from typing import Any
 
 import av
@@ -10,38 +11,80 @@ from numpy.typing import NDArray
 from sampletables.description import Orientation
 from sampletables.errors import UnsupportedError
 
+Pixels = NDArray[np.uint8]
 #: swscale widens its bilinear filter when it shrinks, which is what makes it antialiased.
-SCALING_FLAGS = int(Interpolation.BILINEAR)
+SCALING_FLAGS = int(Interpolation.BILINEAR | Interpolation.FULL_CHR_H_INT)
+_PYAV_DEFAULT_FLAGS = int(Interpolation.BILINEAR)
 
 
 class RgbConverter:
-    """Keeps swscale's filters between pictures of one kind. Use it on one thread only."""
+    """Keeps swscale's filters between pictures of one kind. Use it on one thread only.
+
+    At its own size a picture is converted as PyAV does by default, to packed RGB. Resized, it goes to planar
+    RGB: swscale's packed output takes twice as long there, and is 1.5 levels too dark.
+    """
 
     def __init__(self) -> None:
         self._reformatter = VideoReformatter()
 
-    def convert(
-        self, frame: Any, orientation: Orientation, size: tuple[int, int] | None = None
-    ) -> NDArray[np.uint8]:
-        """An (H, W, 3) view of the picture as displayed, at `size` (height, width) if given."""
-        height, width = (
-            (frame.height, frame.width) if size is None else size[::-1] if orientation.transpose else size
-        )
-        flags = Interpolation.BILINEAR if (height, width) == (frame.height, frame.width) else SCALING_FLAGS
+    def convert(self, frame: Any, orientation: Orientation, size: tuple[int, int] | None = None) -> Pixels:
+        """The picture as displayed, (H, W, 3), at `size` (height, width) if given. It may be a view."""
+        if size is not None and size != displayed_size(frame, orientation):
+            return np.stack(self.channels(frame, orientation, size), axis=-1)
+        (plane,) = self._reformat(frame, frame.height, frame.width, "rgb24", _PYAV_DEFAULT_FLAGS)
+        shape = frame.height, frame.width, 3
+        return _oriented(np.ndarray(shape, np.uint8, plane, 0, (plane.line_size, 3, 1)), orientation)
+
+    def channels(self, frame: Any, orientation: Orientation, size: tuple[int, int]) -> list[Pixels]:
+        """The same values as (H, W) views of red, green and blue: the fast way to resize."""
+        if size == displayed_size(frame, orientation):
+            return list(self.convert(frame, orientation).transpose(2, 0, 1))
+        height, width = size[::-1] if orientation.transpose else size
+        green, blue, red = self._reformat(frame, height, width, "gbrp", SCALING_FLAGS)
+        return [
+            _oriented(np.ndarray((height, width), np.uint8, plane, 0, (plane.line_size, 1)), orientation)
+            for plane in (red, green, blue)
+        ]
+
+    def draw(self, frame: Any, orientation: Orientation, out: Pixels) -> None:
+        """Fill `out`, which is (3, H, W), with the picture at that size."""
+        size = out.shape[1], out.shape[2]
+        if out.strides[0] == 1 and not any(orientation) and size == (frame.height, frame.width):
+            out.transpose(1, 2, 0)[...] = self.convert(frame, orientation)
+        else:
+            out[0], out[1], out[2] = self.channels(frame, orientation, size)
+
+    def _reformat(self, frame: Any, height: int, width: int, form: str, flags: int) -> Any:
         try:
             # The default number of threads would hang a forked child.
-            plane = self._reformatter.reformat(
-                frame, width, height, "rgb24", interpolation=flags, threads=1
-            ).planes[0]
+            return self._reformatter.reformat(frame, width, height, form, None, None, flags, threads=1).planes
         except av.FFmpegError as error:
             raise UnsupportedError(
                 f"{frame.format.name} pictures with colour matrix {frame.colorspace} do not convert to "
                 f"{width}x{height} RGB ({error.strerror})"
             ) from error
-        picture: NDArray[np.uint8] = np.ndarray(
-            (height, width, 3), np.uint8, plane, 0, (plane.line_size, 3, 1)
-        )  # type: ignore[arg-type]
-        if any(orientation):
-            picture = picture.transpose(1, 0, 2) if orientation.transpose else picture
-            picture = picture[:: -1 if orientation.flip_y else 1, :: -1 if orientation.flip_x else 1]
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.converter = RgbConverter()
+
+
+_per_thread = _PerThread()
+
+
+def thread_converter() -> RgbConverter:
+    """The calling thread's converter. Setting swscale up for each clip would cost as much as several frames."""
+    return _per_thread.converter
+
+
+def displayed_size(frame: Any, orientation: Orientation) -> tuple[int, int]:
+    """(height, width)."""
+    return (frame.width, frame.height) if orientation.transpose else (frame.height, frame.width)
+
+
+def _oriented(picture: Pixels, orientation: Orientation) -> Pixels:
+    if not any(orientation):
         return picture
+    picture = picture.swapaxes(0, 1) if orientation.transpose else picture
+    return picture[:: -1 if orientation.flip_y else 1, :: -1 if orientation.flip_x else 1]

@@ -2,32 +2,21 @@
 
 import importlib
 import operator
-import threading
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from functools import partial
 from typing import Any, SupportsIndex
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sampletables import opening
 from sampletables.errors import UnsupportedError
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.pipeline.decode.frames import FrameReader
 from sampletables.pipeline.decode.results import Frame, FrameBatch
-from sampletables.pipeline.decode.rgb import RgbConverter
+from sampletables.pipeline.decode.rgb import Pixels, displayed_size, thread_converter
 from sampletables.rows import Ints
 from sampletables.timeline import Seconds, as_seconds
-
-
-class _PerThread(threading.local):
-    """Setting swscale up costs as much as several frames, so a thread's decoders share one converter."""
-
-    def __init__(self) -> None:
-        self.converter = RgbConverter()
-
-
-_per_thread = _PerThread()
 
 
 class VideoDecoder:
@@ -48,6 +37,7 @@ class VideoDecoder:
     ) -> None:
         self.media = opening.open(source, limits=limits)
         self.track = self.media.choose("video", track)
+        self._place = self.track.place
         self._limits = self.track.limits if limits is DEFAULT_LIMITS else limits
         self.size = None if size is None else self._checked_size(size)
         self._options = {"track": self.track.id, "limits": limits, "device": device, "decoder": decoder}
@@ -67,7 +57,7 @@ class VideoDecoder:
     def _checked_size(self, size: tuple[int, int]) -> tuple[int, int]:
         if np.shape(size) != (2,) or min(size) < 1:
             raise ValueError(f"size must be (height, width), both at least 1, not {size!r}")
-        self._limits.check("side_pixels", max(size), f"{self.track.place}: size")
+        self._limits.check("side_pixels", max(size), f"{self._place}: size")
         return operator.index(size[0]), operator.index(size[1])
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -122,7 +112,7 @@ class VideoDecoder:
         chosen = [operator.index(index) for index in indices]
         for index in chosen:
             if not -count <= index < count:
-                raise IndexError(f"{self.track.place}: there is no frame {index} among its {count}")
+                raise IndexError(f"{self._place}: there is no frame {index} among its {count}")
         return np.array(chosen, np.int64) % max(count, 1)
 
     def _reads_forward(self, indices: Ints) -> bool:
@@ -135,30 +125,32 @@ class VideoDecoder:
             first == previous + 1 or table.needed_for(int(samples[first])).start <= samples[previous]
         )
 
-    def _allocate(self, count: int, height: int, width: int) -> NDArray[np.uint8]:
-        self._limits.check("side_pixels", max(height, width), self.track.place)
-        self._limits.check("decoded_bytes", 3 * count * height * width, f"{self.track.place}: {count} frames")
-        return np.empty((count, height, width, 3), np.uint8)
+    def _allocate(self, count: int, height: int, width: int) -> Pixels:
+        """(N, C, H, W), in the memory order that the converter's output is quickest to copy to."""
+        self._limits.check("side_pixels", max(height, width), self._place)
+        self._limits.check("decoded_bytes", 3 * count * height * width, f"{self._place}: {count} frames")
+        if self.size is not None or any(self.track.orientation):
+            return np.empty((count, 3, height, width), np.uint8)
+        return np.empty((count, height, width, 3), np.uint8).transpose(0, 3, 1, 2)
 
     def _pixels(self, indices: Ints) -> Any:
         pixels = self._allocate(len(indices), *(self.size or (self.track.height, self.track.width)))
         keep_going = bool(len(indices)) and self._reads_forward(indices)
         if self._backend is not None:
             return self._backend.read(indices, self.size, keep_going=keep_going)
-        if not len(indices):
-            return pixels.transpose(0, 3, 1, 2)
-        converter = _per_thread.converter
-        for done, (position, frame) in enumerate(self._reader.read(indices, keep_going)):
-            try:
-                picture = converter.convert(frame, self.track.orientation, self.size)
-            except UnsupportedError as error:
-                raise UnsupportedError(f"{self.track.place}: {error}") from error
-            if picture.shape != pixels.shape[1:]:
-                if done:
-                    raise UnsupportedError(
-                        f"{self.track.place}: these frames are both {pixels.shape[2]}x{pixels.shape[1]} and "
-                        f"{picture.shape[1]}x{picture.shape[0]}; pass size=(height, width), or ask for them apart"
-                    )
-                pixels = self._allocate(len(indices), *picture.shape[:2])
-            pixels[position] = picture
-        return pixels.transpose(0, 3, 1, 2)
+        # Closed at once on an error, so that a traceback that is kept holds no file open.
+        with closing(self._reader.read(indices, keep_going)) as frames:
+            for done, (position, frame) in enumerate(frames):
+                height, width = self.size or displayed_size(frame, self.track.orientation)
+                if (height, width) != pixels.shape[2:]:
+                    if done:
+                        raise UnsupportedError(
+                            f"{self._place}: these frames are both {pixels.shape[3]}x{pixels.shape[2]} and "
+                            f"{width}x{height}; pass size=(height, width), or ask for them apart"
+                        )
+                    pixels = self._allocate(len(indices), height, width)
+                try:
+                    thread_converter().draw(frame, self.track.orientation, pixels[position])
+                except UnsupportedError as error:
+                    raise UnsupportedError(f"{self._place}: {error}") from error
+        return pixels
