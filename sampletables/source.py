@@ -14,6 +14,8 @@ from typing import Any, BinaryIO, Self
 from sampletables.errors import MalformedError
 
 COPY_PIECE_BYTES = 8 << 20
+#: The start of a file that opening reads first.
+HEAD_BYTES = 4096
 
 
 class Source(ABC):
@@ -60,7 +62,13 @@ class Reader(ABC):
             data = self.fetch(offset, size)
             if len(data) == size:
                 return data
-        raise MalformedError(f"{self.source.name}: bytes {offset} to {offset + size} are not in the file")
+        raise self.outside(offset, size)
+
+    def outside(self, offset: int, size: int) -> MalformedError:
+        return MalformedError(f"{self.source.name}: bytes {offset} to {offset + size} are not in the file")
+
+    def expect(self, offsets: Sequence[int], sizes: Sequence[int]) -> None:  # noqa: B027 (only a hint)
+        """Say which ranges will be read next, front to back. A remote reader starts to fetch them."""
 
     def read_many(self, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
         """Read ranges that are already merged. A remote reader overlaps the requests."""
@@ -110,6 +118,13 @@ class FileSource(Source):
         self.start = start
         self.size = status.st_size - start if size is None else size
         self.stamp = (status.st_size, status.st_mtime_ns)
+        self.version = status.st_mtime_ns
+
+    def part(self, start: int, size: int, name: str, head: bytes = b"") -> "FileSource":
+        """A range of the same version of the file. Its `head` is worth keeping only for a remote source."""
+        part = object.__new__(FileSource)
+        vars(part).update(vars(self), start=self.start + start, size=size, name=name)
+        return part
 
     def open(self) -> Reader:
         return _FileReader(self)
@@ -223,9 +238,11 @@ SourceLike = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO 
 
 
 def as_source(source: SourceLike) -> Source:
-    """Wrap a path, bytes or a binary file."""
+    """Wrap a path, a URL, a member of a tar shard, bytes or a binary file."""
     if isinstance(source, str | os.PathLike):
-        return FileSource(os.fspath(source))
+        from sampletables.stores.resolve import source_at
+
+        return source_at(source)
     if isinstance(source, Source):
         return source
     if isinstance(source, bytes | bytearray | memoryview):

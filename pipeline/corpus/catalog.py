@@ -15,6 +15,7 @@ from sampletables.media import Media
 from sampletables.pipeline.corpus import schema
 from sampletables.pipeline.corpus.columns import Columns, Slice
 from sampletables.pipeline.corpus.request import locate
+from sampletables.stores.locations import Access
 
 # What makes two corpora the same to a saved state. Labels may be corrected and files moved.
 _IDENTITY = ("first_frame", "num_frames", "first_sample", "num_samples", "first_feature", "num_features")
@@ -39,6 +40,8 @@ class Catalog:
     # The distinct values of columns before any rows were dropped, so that subsets number classes alike.
     remembered: Mapping[str, list[Any]] = field(default_factory=dict)
     unwritten: Mapping[str, Media] = field(default_factory=dict)
+    # The credentials of web URLs, by the location of their file or shard. They are never stored.
+    access: Mapping[str, Access] = field(default_factory=dict)
     # Set only while the table is exactly that of a stored index.
     stored_fingerprint: str | None = None
     index_path: str | None = None
@@ -83,7 +86,12 @@ class Catalog:
         if (column := self.column_named(name)) not in schema.source_columns(self.table):
             raise ValueError(f"the column {name!r} holds no files; add them with corpus.join(..., name=)")
         table = schema.source_table(self.table[column])
-        return Catalog(table, self.root, self.indexed_root, unwritten=self.unwritten, release=self.release)
+        shared: dict[str, Any] = {"unwritten": self.unwritten, "access": self.access, "release": self.release}
+        return Catalog(table, self.root, self.indexed_root, **shared)
+
+    def locate(self, path: str) -> str:
+        """What to open for a stored path."""
+        return locate(self.root, path, self.access)
 
     def describe(self, item: int) -> str:
         """An item, as an error names it."""

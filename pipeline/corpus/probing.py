@@ -20,6 +20,7 @@ from sampletables.pipeline.corpus.request import Request, is_url, locate
 from sampletables.pipeline.corpus.schema import BLANK_ITEM, ITEM_SCHEMA
 from sampletables.pipeline.corpus.stamp import Stamp, is_untouched, take_stamp
 from sampletables.pipeline.features.files import FEATURE_SUFFIXES, read_feature_header
+from sampletables.stores.resolve import source_at
 from sampletables.track import Track
 
 Row = dict[str, Any]
@@ -86,7 +87,7 @@ class _Prober:
             if (bad := shard.known_bad.get(path)) and is_untouched(location, bad[0]):
                 stamp = bad[0]
                 raise MediaError(bad[1])
-            stamp = Stamp(0, 0, 0) if path in shard.unwritten else take_stamp(location)
+            stamp = Stamp(0, 0, 0) if path in shard.unwritten else take_stamp(source_at(location))
             whole = {**BLANK_ITEM, **self._describe(path, location), **stamp._asdict(), "path": path}
         except UnicodeEncodeError:
             self.rejected[positions[0]] = Rejected(printable(path), "its name is not UTF-8; rename it")

@@ -1,12 +1,14 @@
 """What a scan is asked to index, and how a stored path leads to a file."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from sampletables.media import Media
+from sampletables.stores.locations import Access, is_url, shard_splits, with_access
 
 UNWRITTEN = "unwritten://"
 """Starts the path of an item that is a `Media` in memory."""
@@ -44,17 +46,17 @@ class Listing:
         return cls(root, stored, columns or {})
 
 
-def is_url(path: str) -> bool:
-    return "://" in path
-
-
 def absolute(path: str) -> str:
     return path if is_url(path) else os.path.abspath(path)
 
 
-def locate(root: str, path: str) -> str:
-    """What to open for a stored path."""
-    return path if path.startswith("/") or is_url(path) else f"{root.rstrip('/')}/{path}"
+def locate(root: str, path: str, access: Mapping[str, Access] | None = None) -> str:
+    """What to open for a stored path. `access` has the credentials of some files and shards."""
+    location = path if path.startswith("/") or is_url(path) else f"{root.rstrip('/')}/{path}"
+    if not access:
+        return location
+    holders = (location, *(shard for shard, _ in shard_splits(location)))
+    return with_access(location, next(filter(None, map(access.get, holders)), None))
 
 
 def _tidy(path: str) -> str:

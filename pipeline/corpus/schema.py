@@ -32,6 +32,7 @@ ITEM_SCHEMA = pa.schema(
         "size_bytes": pa.int64(),
         "mtime_ns": pa.int64(),
         "checksum": pa.uint32(),
+        "tar_offset": pa.int64(),
     }
 )
 SOURCE_TYPE = pa.struct(list(ITEM_SCHEMA))

@@ -1,0 +1,1 @@
+"""Files that are not plain paths: members of tar shards, and objects behind URLs."""

@@ -1,0 +1,162 @@
+"""A source behind a URL: read by range, several requests at a time, and only while it stays the same."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from operator import itemgetter
+
+from sampletables.errors import MalformedError
+from sampletables.source import HEAD_BYTES, Reader, Source
+from sampletables.stores.objects import StoreError, get_range
+from sampletables.stores.ranges import REQUEST_BYTES, plan_requests
+
+_REQUESTS_IN_FLIGHT = 32
+_AHEAD_BYTES = 16 << 20
+
+
+class RemoteSource(Source):
+    """The `size` bytes from `start` on of one `version` of an object. Making one sends no request."""
+
+    remote = True
+    merge_gap_bytes = 0
+
+    def __init__(
+        self, url: str, size: int, version: int, start: int = 0, name: str | None = None, head: bytes = b""
+    ) -> None:
+        self.url, self.size, self.version, self.start = url, size, version, start
+        self.name = str(name or url)
+        #: The first bytes, once they have been fetched. They often hold the first packets too.
+        self.head = head
+        # A shard's size is not in an index, so its members go by its version alone.
+        self._object_size = None if start else size
+
+    @classmethod
+    def at(cls, url: str) -> "RemoteSource":
+        """The object as it is now. The one request that learns its size also brings its first bytes."""
+        head, status = get_range(url, 0, HEAD_BYTES)
+        return cls(url, *status, head=head)
+
+    def part(self, start: int, size: int, name: str, head: bytes = b"") -> "RemoteSource":
+        return RemoteSource(self.url, size, self.version, self.start + start, name, head)
+
+    def open(self) -> Reader:
+        return _RemoteReader(self)
+
+    def request(self, start: int, stop: int) -> bytes:
+        known = self.head[start:stop]
+        if (first := start + len(known)) == stop:
+            return known
+        data, status = get_range(self.url, self.start + first, self.start + stop)
+        if status.version != self.version or self._object_size not in (None, status.size):
+            raise MalformedError(
+                f"{self.name}: has changed since it was opened or indexed; open or scan it again"
+            )
+        if len(data) != stop - first:
+            raise StoreError(
+                f"{self.name}: the server sent {len(data)} of the {stop - first} bytes asked for"
+            )
+        if not start and len(self.head) < HEAD_BYTES:
+            self.head = (known + data)[:HEAD_BYTES]
+        return known + data
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_REQUESTS_IN_FLIGHT, "sampletables-request")
+
+
+class _Requests:
+    """The requests that cover some ranges. They are sent in order, a bounded number of bytes ahead."""
+
+    def __init__(self, source: RemoteSource, offsets: Sequence[int], sizes: Sequence[int]) -> None:
+        self._source, self._plan = source, plan_requests(offsets, sizes)
+        self._sent: dict[int, Future[bytes]] = {}
+        self._first = self._next = self._held_bytes = 0
+
+    def send(self, needed: int = 0) -> None:
+        while self._next < len(self._plan) and (self._next < needed or self._held_bytes < _AHEAD_BYTES):
+            start, stop = self._plan[self._next]
+            self._sent[self._next] = _pool().submit(self._source.request, start, stop)
+            self._next, self._held_bytes = self._next + 1, self._held_bytes + stop - start
+
+    def covering(self, offset: int, size: int) -> range | None:
+        """The numbers of the requests that hold a range, unless some of it is not planned or was let go."""
+        first = last = bisect_right(self._plan, offset, key=itemgetter(0)) - 1
+        if first < self._first:
+            return None
+        while self._plan[last][1] < offset + size:
+            if last + 1 == len(self._plan) or self._plan[last + 1][0] != self._plan[last][1]:
+                return None
+            last += 1
+        return range(first, last + 1)
+
+    def take(self, offset: int, size: int, numbers: range) -> memoryview:
+        self.send(numbers.stop)
+        blocks = [self._sent[number].result() for number in numbers]
+        at = offset - self._plan[numbers.start][0]
+        return memoryview(blocks[0] if len(blocks) == 1 else b"".join(blocks))[at : at + size]
+
+    def let_go(self, stop: int) -> None:
+        """Drop the requests before number `stop`."""
+        for number in range(self._first, min(stop, self._next)):
+            self._sent.pop(number).cancel()
+            self._held_bytes -= self._plan[number][1] - self._plan[number][0]
+        self._first = max(self._first, stop)
+        self._next = max(self._next, stop)
+
+    def cancel(self) -> None:
+        self.let_go(len(self._plan))
+
+
+class _RemoteReader(Reader):
+    source: RemoteSource
+    _expected: _Requests | None = None
+
+    def expect(self, offsets: Sequence[int], sizes: Sequence[int]) -> None:
+        self.close()
+        self._require_inside(offsets, sizes)
+        self._expected = _Requests(self.source, offsets, sizes)
+        self._expected.send()
+
+    def fetch(self, offset: int, size: int) -> bytes:
+        if self._expected is None and size <= REQUEST_BYTES:
+            return self.source.request(offset, offset + size)
+        return bytes(self.read_ranges([offset], [size])[0])
+
+    def read_many(self, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
+        return [bytes(piece) for piece in self.read_ranges(offsets, sizes)]
+
+    def read_ranges(self, offsets: Sequence[int], sizes: Sequence[int]) -> list[memoryview]:
+        self._require_inside(offsets, sizes)
+        ranges = list(zip(offsets, sizes, strict=True))
+        pieces = {each: memoryview(b"") for each in ranges if not each[1]}
+        if self._expected is not None:
+            pieces |= _take_all(self._expected, [each for each in ranges if each not in pieces])
+        if missing := [each for each in ranges if each not in pieces]:
+            requests = _Requests(self.source, *zip(*missing, strict=True))
+            try:
+                pieces |= _take_all(requests, missing)
+            finally:
+                requests.cancel()
+        return [pieces[each] for each in ranges]
+
+    def close(self) -> None:
+        if self._expected is not None:
+            self._expected.cancel()
+            self._expected = None
+
+    def _require_inside(self, offsets: Sequence[int], sizes: Sequence[int]) -> None:
+        for offset, size in zip(offsets, sizes, strict=True):
+            if offset < 0 or size < 0 or offset + size > self.source.size:
+                raise self.outside(offset, size)
+
+
+def _take_all(requests: _Requests, ranges: list[tuple[int, int]]) -> dict[tuple[int, int], memoryview]:
+    """Those of the ranges that the requests cover. Reading goes forward, so what lies before is let go."""
+    pieces = {}
+    for offset, size in sorted(ranges):
+        if numbers := requests.covering(offset, size):
+            requests.let_go(numbers.start)
+            pieces[offset, size] = requests.take(offset, size, numbers)
+    return pieces
