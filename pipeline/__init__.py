@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from sampletables.pipeline.features.script import ScriptEntry, read_script, write_script
     from sampletables.pipeline.loading.batch import Batch
     from sampletables.pipeline.loading.loader import Loader
+    from sampletables.pipeline.offline.evaluator import OfflineEvaluator
+    from sampletables.pipeline.offline.report import OfflineReport
     from sampletables.pipeline.plan.packing import Blocks, ByCount, ByDuration, Frames, Truncated
     from sampletables.pipeline.streams.audio import Audio
     from sampletables.pipeline.streams.features import Features
@@ -38,6 +40,8 @@ _MODULES = {
     "features.script": ["ScriptEntry", "read_script", "write_script"],
     "loading.batch": ["Batch"],
     "loading.loader": ["Loader"],
+    "offline.evaluator": ["OfflineEvaluator"],
+    "offline.report": ["OfflineReport"],
     "plan.packing": ["Blocks", "ByCount", "ByDuration", "Frames", "Truncated"],
     "streams.audio": ["Audio"],
     "streams.features": ["Features"],
@@ -64,6 +68,8 @@ __all__ = [
     "LabelMap",
     "Loader",
     "LogMel",
+    "OfflineEvaluator",
+    "OfflineReport",
     "Rejected",
     "ScriptEntry",
     "Segment",
