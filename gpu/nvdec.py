@@ -1,7 +1,7 @@
 """Reading frames with NVDEC where it is asked for or wins, and saying why when the CPU decodes instead."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -60,7 +60,7 @@ class NvdecReader(FrameReader):
 
     def read(
         self, indices: Sequence[int] | NDArray[np.int64], keep_going: bool = False
-    ) -> Iterator[tuple[int, Any]]:
+    ) -> Generator[tuple[int, Any], None, None]:
         choice, started, before = self._choice, time.perf_counter(), self.packets_decoded
         choice.was_slowed = False
         yield from super().read(indices, keep_going)

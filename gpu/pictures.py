@@ -4,10 +4,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from av.video.reformatter import Interpolation
 
 from sampletables.description import Orientation
-from sampletables.pipeline.decode.rgb import SCALING_FLAGS
 
 
 class PixelFormat(NamedTuple):
@@ -112,7 +110,7 @@ def filters_for(picture: Picture, height: int, width: int) -> tuple[tuple[Filter
         repeated = Filter(0.0, 1.0, 1.0, shift=1)  # swscale's plain converter does not interpolate.
         return luma, (repeated, repeated)
     (rows, columns), (up, left) = picture.plane_size(1), picture.chroma_siting
-    if width % 2 == 0 and (unscaled or not SCALING_FLAGS & Interpolation.FULL_CHR_H_INT):
+    if unscaled and width % 2 == 0:
         # Pairs of output pixels share their chroma.
         return luma, (_stretch(rows, height, up), _stretch(columns, width // 2, left)._replace(shift=1))
     return luma, (_stretch(rows, height, up), _stretch(columns, width, left))

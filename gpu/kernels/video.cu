@@ -162,8 +162,17 @@ __device__ inline float filter_column(const TileRow* tile, const int* starts, in
     return __fdividef(1.0f, total);
 }
 
-// Convert and write the first `rows` pixels of a column. With WHOLE, that is all of them.
-template <bool WHOLE, typename Out>
+// How a thread's pixels are written: as many as the frame has left; all of them; or, where a turn by 90 degrees
+// puts them side by side, all in one store.
+enum Writing { SOME, EACH, TOGETHER };
+
+template <typename Out>
+struct alignas(TILE_ROWS * sizeof(Out)) Pixels {
+    Out values[TILE_ROWS];
+};
+
+// Convert and write the first `rows` pixels of a column.
+template <Writing HOW, typename Out>
 __device__ inline void write_column(const Frame& frame, const Levels& levels, const float (*sums)[TILE_ROWS],
                                     float luma_scale, float chroma_scale, int rows, Out* out) {
     const int row_stride = frame.row_stride, channel_stride = frame.height * frame.width;
@@ -171,12 +180,20 @@ __device__ inline void write_column(const Frame& frame, const Levels& levels, co
     for (int c = 0; c < 3; ++c, out += channel_stride) {
         const float4 m = __ldg((const float4*)frame.matrix[c]);
         const float y = m.x * luma_scale, u = m.y * chroma_scale, v = m.z * chroma_scale;
+        float values[TILE_ROWS];
+#pragma unroll
+        for (int r = 0; r < TILE_ROWS; ++r) {
+            const float level = saturated_fma(y, sums[0][r], fmaf(u, sums[1][r], fmaf(v, sums[2][r], m.w)));
+            values[r] = fmaf(level, levels.gain[c], levels.bias[c]);
+        }
+        Pixels<Out> pixels;
         Out* pixel = out;
 #pragma unroll
         for (int r = 0; r < TILE_ROWS; ++r, pixel += row_stride) {
-            const float level = saturated_fma(y, sums[0][r], fmaf(u, sums[1][r], fmaf(v, sums[2][r], m.w)));
-            if (WHOLE || r < rows) store(pixel, fmaf(level, levels.gain[c], levels.bias[c]));
+            if (HOW == TOGETHER) store(pixels.values + r, row_stride > 0 ? values[r] : values[TILE_ROWS - 1 - r]);
+            else if (HOW == EACH || r < rows) store(pixel, values[r]);
         }
+        if (HOW == TOGETHER) *(Pixels<Out>*)(row_stride > 0 ? out : out - (TILE_ROWS - 1)) = pixels;
     }
 }
 
@@ -222,13 +239,15 @@ __device__ inline void convert(const Frame* __restrict__ frames, Out* __restrict
     starts[1] = interleave[1] ? (second - chroma.first) * per_word : starts[0] + 1;
     starts[2] = interleave[2] ? (third - chroma.first) * per_word : starts[1] + 1;
     const int chroma_interleave = interleave[1] ? interleave[1] : interleave[0];
+    const bool together = abs(frame.row_stride) == 1 && frame.height % TILE_ROWS == 0;
     for (int column = left + threadIdx.x; column < right; column += THREADS) {
         float sums[3][TILE_ROWS] = {};
         const float luma_scale = filter_column<1>(tile, starts, interleave[0], frame.columns[0], column, sums);
         const float chroma_scale = filter_column<2>(tile, starts + 1, chroma_interleave, frame.columns[1], column, sums + 1);
         Out* pixel = out + column * frame.column_stride;
-        if (rows == TILE_ROWS) write_column<true>(frame, levels, sums, luma_scale, chroma_scale, rows, pixel);
-        else write_column<false>(frame, levels, sums, luma_scale, chroma_scale, rows, pixel);
+        if (together) write_column<TOGETHER>(frame, levels, sums, luma_scale, chroma_scale, rows, pixel);
+        else if (rows == TILE_ROWS) write_column<EACH>(frame, levels, sums, luma_scale, chroma_scale, rows, pixel);
+        else write_column<SOME>(frame, levels, sums, luma_scale, chroma_scale, rows, pixel);
     }
 }
 

@@ -5,7 +5,7 @@ import numpy as np
 from sampletables.pipeline import Loader
 
 # In levels of 255. swscale's fast converter rounds down at several steps, which the kernel does not copy.
-VIDEO_MOST, VIDEO_MEAN = 8, 4
+VIDEO_MOST, VIDEO_MEAN = 5, 2
 AUDIO_MOST = 1e-6
 
 

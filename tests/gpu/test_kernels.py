@@ -29,7 +29,7 @@ def test_every_matrix_range_orientation_and_flip(session, pixel_format):
     assert video_error(session, shots, "float32") < EXACT
 
 
-@pytest.mark.parametrize("size", [(1, 1), (1, 40), (33, 1), (8, 128), (9, 129), (17, 700), (300, 5)])
+@pytest.mark.parametrize("size", [(1, 1), (1, 40), (33, 1), (8, 128), (9, 129), (17, 700), (300, 5), (24, 16)])
 def test_sizes_on_either_side_of_a_tile(session, size):
     assert video_error(session, [*varied_shots(24, size, seed=sum(size))], "float32") < EXACT
 
