@@ -74,7 +74,8 @@ def check_header_durations(media: Media) -> Iterator[Problem]:
 def _fair_durations(track: Track) -> list[Fraction]:
     """What one muxer or another means by a track's duration."""
     stored = Fraction(table_end_ticks(track.table, track.kind), track.timescale)
-    return [header_seconds(track), track.duration, stored, track.start + stored]
+    summed = Fraction(track.table.end_dts, track.timescale)
+    return [header_seconds(track), track.duration, stored, track.start + stored, summed]
 
 
 def _check_placement(media: Media) -> Iterator[Problem]:

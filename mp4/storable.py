@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
+from fractions import Fraction
 
 from sampletables.errors import MalformedError, UnsupportedError
 from sampletables.media import Media
@@ -22,7 +23,10 @@ def storable(media: Media) -> Media:
     for track in media.tracks:
         _refuse_located_items(media, track_boxes(track).trak)
         _check_track(track)
-    return dataclasses.replace(media, tracks=[_from_zero(track) for track in media.tracks])
+    tracks = [_from_zero(track) for track in media.tracks]
+    if movie_boxes(media).fragmented:
+        tracks = [_with_flat_edits(track) if track.edits and track.segments else track for track in tracks]
+    return dataclasses.replace(media, tracks=tracks)
 
 
 def _check_track(track: Track) -> None:
@@ -33,7 +37,8 @@ def _check_track(track: Track) -> None:
         )
     if missing := len(track.table) - track.num_available:
         raise MalformedError(
-            f'{track.place}: {missing} samples lie past the end of the file; if it is truncated, try "sampletables repair"'
+            f"{track.place}: {missing} samples lie past the end of the file; "
+            'if it is truncated, try "sampletables repair"'
         )
     for entry in track.table.entries:
         if entry.raw[4:8] != entry.fourcc.encode("latin-1") or len(entry.raw) < 8:
@@ -62,3 +67,17 @@ def _from_zero(track: Track) -> Track:
     segments = place_edits(track.effective_edits, track.timescale, first, table_end_ticks(table, track.kind))
     early = min(segments[0].at, 0) if segments else 0
     return shown_as(track, table, [segment._replace(at=segment.at - early) for segment in segments])
+
+
+def _with_flat_edits(track: Track) -> Track:
+    """FFmpeg applies an edit list more strictly without fragments; this one gives it the same packets."""
+    if track.kind == "video":
+        # It would move the first frame up to the start of its edit.
+        return shown_as(track, track.table, track.segments)
+    last = track.edits[-1]
+    reaches_end = (last.start_ticks or 0) + last.duration * track.timescale == track.table.end_dts
+    if track.table.rows.durations[-1] or not reaches_end:
+        return track
+    # It would drop a last sample of no duration, which begins where the edit ends.
+    longer = last._replace(duration=last.duration + Fraction(1, track.timescale))
+    return dataclasses.replace(track, edits=(*track.edits[:-1], longer))

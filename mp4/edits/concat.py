@@ -13,6 +13,7 @@ from sampletables.errors import UnsupportedError
 from sampletables.media import Media
 from sampletables.mp4.edits.chapters import chapters_of, with_chapters
 from sampletables.mp4.edits.joined_time import join_times
+from sampletables.mp4.edits.pictures import with_level_edits
 from sampletables.mp4.edits.sound import packets_under
 from sampletables.mp4.edits.tracks import (
     editable_tracks,
@@ -25,7 +26,7 @@ from sampletables.mp4.edits.tracks import (
 from sampletables.mp4.edits.trim import cut_track
 from sampletables.mp4.side_tables import join_side_tables
 from sampletables.preroll import preroll_start
-from sampletables.rows import Ints, join_rows
+from sampletables.rows import Ints, join_rows, run_starts
 from sampletables.source import ChainSource
 from sampletables.track import Track
 
@@ -45,15 +46,15 @@ def concat(parts: Iterable[Media]) -> Media:
     origins = [min([Fraction(0), *(track.start for track in part.tracks)]) for part in parts]
     lengths = [part.duration - origin for part, origin in zip(parts, origins, strict=True)]
     times = list(accumulate(lengths, initial=Fraction(0)))
-    joined = []
+    joined, said = [], [note for each in notes for note in each]
     for family in _families(parts, tracks):
         _refuse_differences(family)
         cuts = [
             cut_track(track, origin, origin + length)
             for track, origin, length in zip(family, origins, lengths, strict=True)
         ]
-        joined.append(_join(cuts, times))
-    media = revised(parts[0], joined, *dict.fromkeys(note for each in notes for note in each), problems=())
+        joined.append(_join(cuts, times, said))
+    media = revised(parts[0], joined, *dict.fromkeys(said), problems=())
     chapters = [
         (time + at, title)
         for part, time in zip(parts, times, strict=False)
@@ -94,11 +95,12 @@ def _refuse_differences(family: Sequence[Track]) -> None:
         for name, value in _traits(track).items():
             if value != wanted[name]:
                 raise UnsupportedError(
-                    f"{track.place} cannot be joined to {family[0].source.name}: its {name} is {value}, not {wanted[name]}"
+                    f"{track.place} cannot be joined to {family[0].source.name}: "
+                    f"its {name} is {value}, not {wanted[name]}"
                 )
 
 
-def _spliced(track: Track) -> tuple[Track, bool]:
+def _spliced(track: Track, notes: list[str]) -> tuple[Track, bool]:
     """The track made fit to follow another, and whether its decoder must then start afresh."""
     if track.kind == "audio":
         first = packets_under(track, track.segments)[0]
@@ -110,21 +112,31 @@ def _spliced(track: Track) -> tuple[Track, bool]:
     spliced = syntax_at(track.table, 0).spliced(keyframe)
     if spliced is None:
         raise UnsupportedError(
-            f"{track.place} starts on an open-GOP keyframe, and {track.codec} has no way to mark a join there; "
+            f"{track.place} starts on an open-GOP keyframe, where {track.codec} cannot mark a join; "
             "only a part that starts on an IDR picture can follow another"
         )
     leads = len(track.frames.order) < len(track.table)
-    return (track, leads) if spliced == keyframe else (with_packet(track, 0, spliced), True)
+    if spliced == keyframe:
+        return track, leads
+    notes.append(
+        f"{track.place} starts on an open-GOP keyframe, now marked as a broken link; "
+        "FFmpeg can drop a few frames after such a join"
+    )
+    return with_packet(track, 0, spliced), True
 
 
 def _merged_entries(
     tracks: Sequence[Track], restarts: Sequence[bool]
 ) -> tuple[tuple[Description, ...], list[Ints]]:
-    """One list of descriptions, and each part's column of them. Our decoders restart where it changes."""
+    """One list of descriptions, and each part's column of them.
+
+    Our decoders restart where the description changes, so a restart between equal ones takes a twin.
+    """
     relabel = len({entry.fourcc for track in tracks for entry in track.table.entries}) > 1
     numbers: dict[tuple[Description, bool], int] = {}
     entries: list[Description] = []
     columns: list[Ints] = []
+    last = None
 
     def number_of(entry: Description, twin: bool) -> int:
         if relabel and (fourcc := _IN_BAND_TWINS.get(entry.fourcc)):
@@ -138,19 +150,23 @@ def _merged_entries(
         return numbers[key, twin]
 
     for track, restart in zip(tracks, restarts, strict=True):
-        twin = bool(restart and columns and columns[-1][-1] == number_of(track.description, False))
-        columns.append(
-            np.array([number_of(entry, twin) for entry in track.table.entries])[track.table.rows.descriptions]
-        )
+        used = track.table.rows.descriptions
+        starts, runs = run_starts(used), []
+        for start in starts.tolist():
+            entry = track.table.entries[used[start]]
+            number = number_of(entry, False)
+            last = number_of(entry, True) if number == last and (restart or start) else number
+            runs.append(last)
+        columns.append(np.repeat(runs, np.diff(starts, append=len(used))))
     return tuple(entries), columns
 
 
-def _join(family: Sequence[Track], times: Sequence[Fraction]) -> Track:
+def _join(family: Sequence[Track], times: Sequence[Fraction], notes: list[str]) -> Track:
     present = [(track, time) for track, time in zip(family, times, strict=False) if len(track.table)]
     if not present:
         return family[0]
     tracks, restarts = zip(
-        (present[0][0], False), *(_spliced(track) for track, _ in present[1:]), strict=True
+        (present[0][0], False), *(_spliced(track, notes) for track, _ in present[1:]), strict=True
     )
     source = ChainSource([track.source for track in tracks], family[0].source.name)
     timescale, timed, segments = join_times(tracks, [time for _, time in present])
@@ -167,4 +183,5 @@ def _join(family: Sequence[Track], times: Sequence[Fraction]) -> Track:
     )
     table = table_with_sides(tracks[0].table, rows, sides, 0, family[0].place)
     table.entries = entries
-    return shown_as(dataclasses.replace(family[0], source=source), table, segments, timescale)
+    joined = shown_as(dataclasses.replace(family[0], source=source), table, segments, timescale)
+    return with_level_edits(joined)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from sampletables.errors import MalformedError, UnsupportedError
 from sampletables.media import Media
 from sampletables.mp4.defaults import movie_boxes
-from sampletables.mp4.edits.pictures import segments_from
+from sampletables.mp4.edits.pictures import segments_from, with_level_edits
 from sampletables.mp4.edits.sound import on_sample_grid
 from sampletables.mp4.edits.tracks import shown_as, with_track
 from sampletables.mp4.moov_builder import MAX_TIMESCALE
@@ -122,7 +122,8 @@ def _at_rate(track: Track, fps: Fraction) -> Track:
         )
     fits = (track.timescale / fps).denominator == 1
     timescale = track.timescale if fits else fps.numerator * math.ceil(10_000 / fps.numerator)
-    return in_order(track, _display_order(track), np.full(len(track.table), int(timescale / fps)), timescale)
+    durations = np.full(len(track.table), int(timescale / fps))
+    return with_level_edits(in_order(track, _display_order(track), durations, timescale))
 
 
 def _at_times(track: Track, timestamps: Sequence[Seconds]) -> Track:

@@ -115,6 +115,13 @@ def shown_as(
     lift = max(
         table.start_dts - min((segment.start_ticks for segment in segments), default=table.start_dts), 0
     )
+    if (
+        track.kind == "video"
+        and segments
+        and max(segment.start_ticks for segment in segments) > table.pts.min()
+    ):
+        # FFmpeg mistimes an edit whose first frame has a negative composition offset.
+        lift = max(lift, -int(table.rows.composition_offsets.min()))
     moved = [
         segment._replace(start_ticks=segment.start_ticks - table.start_dts + lift) for segment in segments
     ]
