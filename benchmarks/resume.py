@@ -61,13 +61,17 @@ def make_loader(folder: str, case: str) -> Loader:
     )
 
 
+def memory_megabytes(field: str) -> float:
+    """This process's `VmRSS` now, or its peak, `VmHWM`."""
+    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) * 1024 / 1e6
+
+
 def resume(folder: str, case: str, state: str) -> None:
-    """Prints when the first batch arrived, and the peak resident memory until then in kB."""
+    """Prints when the first batch arrived, and the peak resident memory until then in MB."""
     with make_loader(folder, case) as loader:
         loader.load_state_dict(json.loads(state))
         next(batches := iter(loader))
-        status = Path("/proc/self/status").read_text()
-        print(time.time(), status.split("VmHWM:")[1].split()[0])
+        print(time.time(), memory_megabytes("VmHWM"))
         batches.close()
 
 
@@ -77,8 +81,8 @@ def measure(folder: str, case: str, share: float) -> tuple[float, float]:
     state = json.dumps(loader.state_dict() | {"step": int(share * (len(loader) - 1))})
     started = time.time()
     command = [sys.executable, "-c", CHILD, folder, case, state]
-    arrived, peak_kb = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True).split()
-    return float(arrived) - started, int(peak_kb) * 1024 / 1e6
+    arrived, peak = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True).split()
+    return float(arrived) - started, float(peak)
 
 
 def run() -> None:

@@ -38,11 +38,11 @@ def command(
     with refusals():
         if all(source.lower().endswith(".mlf") for source in sources):
             alignments = [segments for source in sources for segments in read_mlf(source).values()]
-            label_map = LabelMap(sorted({segment.label for segments in alignments for segment in segments}))
+            label_map = LabelMap.in_order(segment.label for segments in alignments for segment in segments)
         else:
             corpus = require_items(scan(sources, root=root), sources)
             label_map = Classes(Label(column, kind, separator=separator), corpus._catalog).map
         if not len(label_map):
             raise MediaError(f"{sources[0]}: has no labels")
         label_map.save(output)
-    echo(f"{output}: {len(label_map):,} labels")
+    echo(f"{output}: {len(label_map):,} label{'s' * (len(label_map) > 1)}")

@@ -64,7 +64,8 @@ def command(
         count = batch_size or (8 if "video" in streams else 32)
         batching = ByDuration(batch_seconds) if batch_seconds else ByCount(count)
         loader = Loader(corpus, streams, batching, **options)
-    report = _run(loader, epochs)
+    with refusals():
+        report = _run(loader, epochs)
     if as_json:
         click.echo(json.dumps(report, indent=2))
     else:
@@ -107,13 +108,18 @@ def _print(report: dict[str, Any]) -> None:
     seconds = report["seconds"]
     amounts = {"items": "samples", "frames": "video_frames", "seconds of audio": "audio_seconds"}
     rates = [f"{report[key] / seconds:,.1f} {unit}/s" for unit, key in amounts.items() if report[key]]
-    echo(f"{report['samples']:,} items in {report['batches']:,} batches, {seconds:.2f} s: {', '.join(rates)}")
+    totals = f"{_counted(report['samples'], 'item')} in {_counted(report['batches'], 'batch', 'es')}"
+    echo(f"{totals}, {seconds:.2f} s: {', '.join(rates)}")
     echo(
         f"workers: reading {report['read_seconds']:.2f} s, decoding {report['decode_seconds']:.2f} s, "
         f"transforming {report['transform_seconds']:.2f} s; waiting for them {report['wait_seconds']:.2f} s"
     )
     echo(f"padding: {report['padding_share']:.1%}")
     for reason, count in report["fallbacks"].items():
-        echo(f"{count:,} clips took a slower path: {reason}")
+        echo(f"{_counted(count, 'clip')} took a slower path: {reason}")
     if report["failures"]:
-        echo(f"{len(report['failures']):,} items failed and were masked")
+        echo(f"masked {_counted(len(report['failures']), 'item')} that could not be read")
+
+
+def _counted(count: int, noun: str, plural: str = "s") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else plural}"

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from sampletables.atomic import StrPath, atomic_output
 from sampletables.errors import MalformedError
+from sampletables.stores.resolve import open_file
 
 TICKS_PER_SECOND = 10_000_000
 _HEADER_BYTES = 12
@@ -80,7 +81,7 @@ def read_htk_frames(file: BinaryIO, header: HtkHeader, start: int, stop: int) ->
 
 def read_htk(path: StrPath) -> HtkFeatures:
     """Read a whole HTK file, plain or compressed, in either byte order. A checksum is not verified."""
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         header = read_htk_header(file, os.fspath(path))
         data = read_htk_frames(file, header, 0, header.frames)
     return HtkFeatures(data, header.period_seconds, header.kind & ~(_COMPRESSED | _CHECKSUM))
@@ -89,8 +90,16 @@ def read_htk(path: StrPath) -> HtkFeatures:
 def write_htk(path: StrPath, data: ArrayLike, *, period_seconds: float = 0.01, kind: int = _USER) -> None:
     """Write (frames, size) values atomically, as big-endian float32. The default kind is USER."""
     values = np.asarray(data, ">f4")
-    if values.ndim != 2 or not 0 < values.shape[1] * 4 < 1 << 15:
-        raise ValueError(f"HTK stores (frames, size) with a size of 1 to 8191, not shape {values.shape}")
+    header = htk_header(values.shape, period_seconds, kind)
+    with atomic_output(path) as file:
+        file.write(header)
+        file.write(values.tobytes())
+
+
+def htk_header(shape: tuple[int, ...], period_seconds: float, kind: int = _USER) -> bytes:
+    """What comes before (frames, size) big-endian float32 values."""
+    if len(shape) != 2 or not 0 < shape[1] * 4 < 1 << 15:
+        raise ValueError(f"HTK stores (frames, size) with a size of 1 to 8191, not shape {shape}")
     if not 0.5 < period_seconds * TICKS_PER_SECOND < (1 << 31) - 1:
         raise ValueError(f"period_seconds={period_seconds!r} is outside HTK's range of 100 ns to 214 s")
     base = kind & _BASE_KIND
@@ -101,7 +110,4 @@ def write_htk(path: StrPath, data: ArrayLike, *, period_seconds: float = 0.01, k
         or base > _LAST_KIND
     ):
         raise ValueError(f"kind={kind!r} is not a plain floating-point HTK kind, such as 9 (USER)")
-    period = round(period_seconds * TICKS_PER_SECOND)
-    with atomic_output(path) as file:
-        file.write(struct.pack(">IIHH", len(values), period, values.shape[1] * 4, kind))
-        file.write(values.tobytes())
+    return struct.pack(">IIHH", shape[0], round(period_seconds * TICKS_PER_SECOND), shape[1] * 4, kind)

@@ -3,8 +3,9 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from sampletables.atomic import StrPath, atomic_output
 from sampletables.errors import MalformedError, UnsupportedError
@@ -16,13 +17,15 @@ _VERSION_LINE = re.compile(r"# sampletables label map, version (\d+)")
 
 @dataclass(frozen=True, init=False)
 class LabelMap:
-    """`labels[n]` is the name of class `n`."""
+    """`labels[n]` is the name of class `n`. Give them in order, as {label: n}, or as {n: label}."""
 
     labels: tuple[str, ...]
     _numbers: dict[str, int] = field(repr=False, compare=False)
 
     def __init__(self, labels: Iterable[object]) -> None:
-        names = tuple(str(label) for label in labels)
+        if isinstance(labels, set | frozenset):  # Its order differs from one process to the next.
+            labels = LabelMap.in_order(labels)
+        names = tuple(map(str, _by_number(labels) if isinstance(labels, Mapping) else labels))
         numbers = {name: number for number, name in enumerate(names)}
         if len(numbers) < len(names):
             raise ValueError(f"the label {Counter(names).most_common(1)[0][0]!r} is listed more than once")
@@ -47,6 +50,14 @@ class LabelMap:
             return self._numbers[str(label)]
         except KeyError:
             raise ValueError(f"the label {str(label)!r} is not in the label map") from None
+
+    @classmethod
+    def in_order(cls, labels: Iterable[Any]) -> "LabelMap":
+        """The distinct labels, sorted. If all are digits they go by value, so that "10" follows "9"."""
+        names = sorted(set(labels))
+        if all(isinstance(name, str) and name.isascii() and name.isdigit() for name in names):
+            names.sort(key=lambda name: (len(name.lstrip("0")), name.lstrip("0")))
+        return cls(names)
 
     @classmethod
     def load(cls, path: StrPath) -> "LabelMap":
@@ -77,3 +88,11 @@ class LabelMap:
                 raise ValueError(f"the label {label!r} is empty, or has a line break or outer spaces")
         with atomic_output(path, overwrite=False) as file:
             file.write("".join(f"{label}\n" for label in self.labels).encode())
+
+
+def _by_number(classes: Mapping[Any, Any]) -> list[Any]:
+    numbers = range(len(classes))
+    for labels in ({number: label for label, number in classes.items()}, classes):
+        if set(labels) == set(numbers):
+            return [labels[number] for number in numbers]
+    raise ValueError(f"a label map's dict must use each of the class numbers 0 to {len(classes) - 1} once")

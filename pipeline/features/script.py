@@ -11,8 +11,10 @@ from sampletables.errors import MalformedError
 from sampletables.pipeline.features.files import FEATURE_SUFFIXES
 from sampletables.pipeline.text import numbered_lines
 
+# The = in a URL's query ends no key.
 _LINE = re.compile(
-    r"(?:(?P<key>[^=]+)=)?(?P<path>.+?)(?:\[\s*(?P<first>\d{1,12})\s*,\s*(?P<last>\d{1,12})\s*\])?"
+    r"(?:(?![^=]*://)(?P<key>[^=]+)=)?(?P<path>.+?)"
+    r"(?:\[\s*(?P<first>\d{1,12})\s*,\s*(?P<last>\d{1,12})\s*\])?"
 )
 
 

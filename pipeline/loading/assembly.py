@@ -18,6 +18,7 @@ from sampletables.pipeline.streams.binding import BoundStream
 from sampletables.pipeline.streams.label import LabelStream
 from sampletables.pipeline.streams.stats import Meter
 from sampletables.pipeline.streams.work import Rows, Work
+from sampletables.stores.objects import StoreError
 
 
 class Assembly:
@@ -88,7 +89,8 @@ class Assembly:
                     fill(row, meter)
             except Exception as error:
                 error.add_note(f"while loading {self._catalog.describe(int(self.work.step.ids[row]))}")
-                if not isinstance(error, MediaError | OSError):
+                # An outage says nothing about the item, so masking it would change the batches by chance.
+                if isinstance(error, StoreError) or not isinstance(error, MediaError | OSError):
                     raise
                 if isinstance(error, OSError) and error.errno and not error.filename:
                     error.filename = self.work.rows(self._catalog).files[row].path

@@ -34,8 +34,13 @@ class CpuBackend:
         if isinstance(stream, LabelStream):
             return LabelColumn(stream, work)
         if not self.whole_rows:
-            length = int(size_at(packing.length, work.epoch)) if isinstance(packing, Truncated) else None
-            return PieceColumn(stream, work, length, longest_kept(stream, self._frames_in_play))
+            rows = length = None
+            if isinstance(packing, Truncated):
+                rows, length = (
+                    int(size_at(packing.rows, work.epoch)),
+                    int(size_at(packing.length, work.epoch)),
+                )
+            return PieceColumn(stream, work, length, longest_kept(stream, self._frames_in_play, rows))
         if isinstance(stream, VideoStream) and not stream.chain.stages:
             return ClipColumn(stream, work)
         if isinstance(stream, AudioStream) and not stream.chain.stages and not stream.leader:

@@ -1,14 +1,14 @@
 """One stream's part of one batch, built on the CPU."""
 
-import math
 import time
 from abc import ABC, abstractmethod
 from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
+from sampletables.pipeline.streams.aligned import aligned_zeros
 from sampletables.pipeline.streams.audio_stream import AudioStream
 from sampletables.pipeline.streams.bound import TimedStream
 from sampletables.pipeline.streams.chain import Array
@@ -18,14 +18,6 @@ from sampletables.pipeline.streams.video_stream import VideoStream
 from sampletables.pipeline.streams.work import Work
 
 Bools = NDArray[np.bool_]
-
-# JAX copies a buffer that is aligned to less.
-_ALIGNMENT_BYTES = 64
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    buffer = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + _ALIGNMENT_BYTES, np.uint8)
-    return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % _ALIGNMENT_BYTES)
 
 
 class Column(ABC):
@@ -83,18 +75,17 @@ class ClipColumn(Column):
         super().__init__(work)
         self._stream = stream
         steps = stream.fixed_length or int(stream.raw_lengths(work.rows(stream.catalog)).max(initial=0))
-        self._pixels = aligned_zeros((len(self.lengths), steps, *stream.size, 3), stream.dtype)
+        self.value = stream.black_frames(len(self.lengths), steps)
         self.timestamps = stream.no_timestamps(len(self.lengths), steps)
 
     def fill(self, row: int, meter: Meter) -> None:
         clip = self._stream.cut(self.work, row)
         size, self.lengths[row] = self._stream.size_of(clip)
         self.timestamps[row, :size] = self._stream.timestamps(clip)
-        self._stream.render(self.work, row, range(size), self._pixels[row], meter)
+        self._stream.render(self.work, row, range(size), self.value[row], meter)
 
     def finish(self, failed: Bools) -> None:
-        self._pixels[failed] = self.lengths[failed] = self.timestamps[failed] = 0
-        self.value = self._pixels.transpose(0, 1, 4, 2, 3)
+        self.value[failed] = self.lengths[failed] = self.timestamps[failed] = 0
 
 
 class SoundColumn(Column):
@@ -179,6 +170,14 @@ class PaddedColumn(Column):
             aligned_zeros((len(self.arrays), *before, steps, *after), model.dtype),
             axis + 1,
         )
+        if axis == 0 and sum(len(array) for _, array in rows) == len(self.arrays) * steps > 0:
+            # Nothing is padding, as under `Frames`, whose rows are too small to copy one by one.
+            np.concatenate(
+                [array for _, array in rows],
+                out=self.value.reshape(len(rows) * steps, *after),
+                casting="unsafe",
+            )
+            return
         leading = (slice(None),) * axis
         for row, array in rows:
             self.value[(row, *leading, slice(array.shape[axis]))] = array

@@ -1,8 +1,6 @@
 """Drawing a batch: for each row, its frames, its waveform over its spectrogram, and its features."""
 
-import struct
-import zlib
-
+import av
 import numpy as np
 from numpy.typing import NDArray
 
@@ -38,24 +36,18 @@ def contact_sheet(batch: Batch) -> Picture:
 
 
 def as_png(picture: Picture) -> bytes:
-    def chunk(body: bytes) -> bytes:
-        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-
-    height, width, _ = picture.shape
-    lines = np.pad(picture.reshape(height, -1), ((0, 0), (1, 0)))  # Each starts with its filter: none.
-    header = b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
-    return (
-        b"\x89PNG\r\n\x1a\n"
-        + chunk(header)
-        + chunk(b"IDAT" + zlib.compress(lines.tobytes()))
-        + chunk(b"IEND")
-    )
+    encoder = av.CodecContext.create("png", "w")
+    encoder.height, encoder.width, encoder.pix_fmt = *picture.shape[:2], "rgb24"
+    return b"".join(map(bytes, encoder.encode(av.VideoFrame.from_ndarray(picture)) + encoder.encode()))
 
 
 def _tiles(batch: Batch, name: str, row: int, height: int) -> list[Picture]:
     values, length = batch[name][row], int(batch.lengths[name][row])
     if values.ndim == 4:
-        return [frame.transpose(1, 2, 0) // (1 if t < length else 3) for t, frame in enumerate(values)]
+        frames = values.transpose(0, 2, 3, 1)
+        if not length:
+            return list(np.full(frames.shape, _PADDING, np.uint8))
+        return [frame // (1 if t < length else 3) for t, frame in enumerate(frames)]
     panel = np.full((height, _PANEL_WIDTH, 3), _PADDING, np.uint8)
     if length and name in batch.sample_rates:
         width = max(1, _PANEL_WIDTH * length // values.shape[1])

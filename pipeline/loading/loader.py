@@ -21,7 +21,15 @@ from sampletables.pipeline.loading.batch import Batch
 from sampletables.pipeline.loading.items import PlannedItems
 from sampletables.pipeline.loading.prefetch import Prefetcher, Setup
 from sampletables.pipeline.loading.ranks import resolve_rank, torch_worker
-from sampletables.pipeline.plan.packing import Blocks, ByCount, Frames, Packing, Truncated, resolve_shuffle
+from sampletables.pipeline.plan.packing import (
+    Blocks,
+    ByCount,
+    ByDuration,
+    Frames,
+    Packing,
+    Truncated,
+    resolve_shuffle,
+)
 from sampletables.pipeline.plan.plan import Plan
 from sampletables.pipeline.plan.step import Epoch
 from sampletables.pipeline.settings import require_int
@@ -79,7 +87,8 @@ class Loader:
         # One that is made in a DataLoader's worker, with a rank, has been given its share already.
         self._shares_with_torch_workers = rank is None or torch_worker() is None
 
-        bound = bind(streams, catalog, in_pieces=isinstance(batching, Frames | Truncated))
+        in_pieces, by_duration = isinstance(batching, Frames | Truncated), isinstance(batching, ByDuration)
+        bound = bind(streams, catalog, in_pieces=in_pieces, by_duration=by_duration, limits=limits)
         self.streams = dict(streams)
         timed = [stream for stream in bound.values() if isinstance(stream, TimedStream)]
         self._plan = Plan(
@@ -133,7 +142,7 @@ class Loader:
         self._step, self._resuming = self._step if self._resuming else 0, False
         iterator = self._run_epoch()
         self._iterator = weakref.ref(iterator)
-        return iterator
+        return self._unless_replaced(iterator)
 
     def __getitem__(self, step: int) -> Batch:
         """Any step of the current epoch, read in this thread. The loader's position stays where it is."""
@@ -201,6 +210,14 @@ class Loader:
     def _length(self, epoch: int) -> int:
         steps = len(self._plan_of(epoch))
         return min(steps, self._max_steps or steps)
+
+    def _unless_replaced(self, iterator: Generator[Batch, None, None]) -> Iterator[Batch]:
+        yield from iterator
+        if self._iterator and self._iterator() is not iterator:
+            raise RuntimeError(
+                "another loop over this loader began inside this one, and a loader has one position; "
+                "look at a batch with loader[step], or make a second Loader"
+            )
 
     def _run_epoch(self) -> Generator[Batch, None, None]:
         worker, count = (torch_worker() if self._shares_with_torch_workers else None) or (0, 1)

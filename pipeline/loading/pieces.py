@@ -14,19 +14,28 @@ from sampletables.pipeline.streams.stats import Meter
 from sampletables.pipeline.streams.video_stream import VideoStream
 from sampletables.pipeline.streams.work import Work
 
+# A `Truncated` row reads an item up to this size at once, and spares its later pieces opening the file.
+_SHORT_SEQUENCE_BYTES = 1 << 20
 
-def longest_kept(stream: TimedStream[Any], frames_in_play: float) -> float:
+
+def longest_kept(stream: TimedStream[Any], frames_in_play: float, rows: int | None) -> float:
     """Keeping items pays if all those that are being drawn from fit in the cache at once.
+
+    `rows` is `Truncated`'s, and `frames_in_play` counts only without it.
 
     This must not depend on what the cache holds: a part and a whole can differ in their last bits, and a
     resumed run must not.
     """
     if stream.chain.opaque or stream.read_whole:
         return math.inf
+    if isinstance(stream, VideoStream):
+        return 0
     context = stream.chain.last_context
     frame_bytes = stream.step_bytes / (context.left + 1 + context.right if context else 1)
     room = caches.SEQUENCE_BYTES / 2 / frame_bytes
-    return room if frames_in_play <= room and not isinstance(stream, VideoStream) else 0
+    if rows:
+        return min(room / rows, _SHORT_SEQUENCE_BYTES / frame_bytes)
+    return room if frames_in_play <= room else 0
 
 
 class PieceColumn(PaddedColumn):
@@ -41,6 +50,7 @@ class PieceColumn(PaddedColumn):
         step = work.step
         assert step.starts is not None and step.counts is not None
         self._length, self._longest_kept = length, longest_kept
+        self._is_video = isinstance(stream, VideoStream)
         self._keys = [(stream.name, item) for item in step.ids.tolist()]
         self._spans = list(map(range, step.starts.tolist(), (step.starts + step.counts).tolist()))
         raw_totals = stream.raw_lengths(work.rows(stream.catalog))
@@ -57,8 +67,10 @@ class PieceColumn(PaddedColumn):
         self.lengths[row] = len(span)
         if self._length and span.stop == self._totals[row]:
             sequences.discard(self._keys[row])
-        if isinstance(stream, VideoStream):
-            self.times[row] = stream.timestamps(stream.cut(self.work, row))[span.start : span.stop]
+        if self._is_video:
+            self.times[row] = np.asarray(stream.timestamps(stream.cut(self.work, row)))[
+                span.start : span.stop
+            ]
 
     def _read_whole(self, row: int, meter: Meter) -> Array:
         """All but a last `Context`, which would only multiply the memory kept."""
@@ -76,6 +88,8 @@ class PieceColumn(PaddedColumn):
         chain, span = self.stream.chain, self._spans[row]
         if chain.last_context:
             return chain.last_context.compute(whole, 0, span, self._totals[row])
+        if chain.time_axis == 0:
+            return whole[span.start : span.stop]
         return whole[(*[slice(None)] * (chain.time_axis % whole.ndim), slice(span.start, span.stop))]
 
     def _read_part(self, row: int, meter: Meter) -> Array:
@@ -91,7 +105,7 @@ class PieceColumn(PaddedColumn):
 
     def finish(self, failed: Bools) -> None:
         super().finish(failed)
-        if not isinstance(self.stream, VideoStream):
+        if not self._is_video:
             self.timestamps = None
         if not self._length:
             self.value, self.time_axis = np.squeeze(self.value, self.time_axis), None

@@ -1,8 +1,9 @@
 """Running steps ahead of the consumer, within a number of bytes, and handing them over in order."""
 
 from collections import defaultdict, deque
-from collections.abc import Generator, Hashable, Iterator
+from collections.abc import Callable, Generator, Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from sampletables.pipeline.streams.caches import Codecs, Files, Sequences
 from sampletables.pipeline.streams.label import LabelStream
 from sampletables.pipeline.streams.stats import Stats
 from sampletables.pipeline.streams.video_stream import VideoStream
-from sampletables.pipeline.streams.work import Work
+from sampletables.pipeline.streams.work import Lookup, Rows, Work
 
 # A step without video is cheap, and is one job unless it is this large.
 _SHARED_STEP_BYTES = 4 << 20
@@ -28,6 +29,10 @@ _SHARED_STEP_BYTES = 4 << 20
 _LIGHT_ROW_SECONDS = 150e-6
 # A file's clips form one run for this long, so that a long file can occupy several workers.
 _RUN_SECONDS = 60
+# Small steps are looked up in the index together, up to about this many rows.
+_LOOKUP_ROWS = 256
+# A row from a store mostly waits for the network, so more threads overlap the waits.
+_REMOTE_THREADS_PER_WORKER = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +76,9 @@ class Prefetcher:
         self._codecs = Codecs()
         self._has_video = any(isinstance(stream, VideoStream) for stream in setup.streams.values())
         opaque = any(isinstance(s, TimedStream) and s.chain.opaque for s in setup.streams.values())
-        self._may_be_light, self._row_seconds = not (self._has_video or opaque), 0.0
+        self._slow_rows = self._has_video or setup.catalog.is_remote
+        self._may_be_light, self._row_seconds = not (self._slow_rows or opaque), 0.0
+        workers *= _REMOTE_THREADS_PER_WORKER if setup.catalog.is_remote else 1
         self._worker_count, self._workers = workers, Workers(workers)
         self._budget_bytes = budget_bytes
         self._planned = self._plan_ahead(numbers)
@@ -137,8 +144,7 @@ class Prefetcher:
     def _plan_ahead(self, numbers: range) -> Generator[_Planned, None, None]:
         """A step is complete once the next is known, which says what codecs to keep open."""
         current = None
-        for number in numbers:
-            following = self._plan_step(number)
+        for following in self._plan_steps(numbers):
             if current:
                 _mark_continued(current.work, following.work.runs)
                 yield current
@@ -147,10 +153,22 @@ class Prefetcher:
             _mark_continued(current.work, None)
             yield current
 
-    def _plan_step(self, number: int) -> _Planned:
-        setup, whole = self._setup, self._plan.step(number)
-        share = whole.share(setup.rank, setup.world_size)
-        work = Work(share, setup.seed, self._epoch, self._files, self._codecs, self._sequences, setup.stats)
+    def _plan_steps(self, numbers: range) -> Iterator[_Planned]:
+        """The first steps are looked up a few at a time, so that the first batch does not wait for many."""
+        setup, count = self._setup, 1
+        while numbers:
+            wholes = [self._plan.step(number) for number in numbers[:count]]
+            shares = [whole.share(setup.rank, setup.world_size) for whole in wholes]
+            lookup, stop = Lookup(shares), 0
+            for number, whole, share in zip(numbers, wholes, shares, strict=False):
+                first, stop = stop, stop + len(share.ids)
+                yield self._plan_step(number, whole, share, partial(lookup.rows, slice(first, stop)))
+            numbers = numbers[count:]
+            count = max(1, min(2 * count, count * _LOOKUP_ROWS // max(stop, count)))
+
+    def _plan_step(self, number: int, whole: Step, share: Step, rows: Callable[[Catalog], Rows]) -> _Planned:
+        setup, caches = self._setup, (self._files, self._codecs, self._sequences)
+        work = Work(share, rows, setup.seed, self._epoch, *caches, setup.stats)
         work.runs = self._runs(work) if self._has_video else None
         size_bytes = sum(self._row_bytes(stream, work) for stream in setup.streams.values()) * len(share.ids)
         return _Planned(number, whole, work, size_bytes)
@@ -182,7 +200,7 @@ class Prefetcher:
         if work.runs is not None:
             return [(run, rows) for run, rows in _rows_by_run(work).items()]
         rows = np.flatnonzero(work.step.ids >= 0).tolist()
-        if self._has_video:
+        if self._slow_rows:
             return [(None, [row]) for row in rows]
         parts = max(self._worker_count, 1) if planned.size_bytes > _SHARED_STEP_BYTES else 1
         return [(None, rows[part::parts]) for part in range(parts)]

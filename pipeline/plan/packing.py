@@ -6,6 +6,8 @@ from typing import Literal, TypeVar
 
 from sampletables.pipeline.settings import require_int, require_positive
 
+_MOST_ROWS = 1 << 16
+
 _Size = TypeVar("_Size", int, float)
 Counts = int | Sequence[int] | Mapping[int, int]
 Seconds = float | Sequence[float] | Mapping[int, float]
@@ -15,7 +17,7 @@ def schedule(sizes: _Size | Sequence[_Size] | Mapping[int, _Size]) -> list[tuple
     """(first epoch, size) pairs in order, from one size, a size per epoch, or `{first epoch: size}`."""
     if isinstance(sizes, Mapping):
         return sorted(sizes.items())
-    if isinstance(sizes, Sequence):
+    if isinstance(sizes, Sequence) and not isinstance(sizes, str):
         return list(enumerate(sizes))
     return [(0, sizes)]
 
@@ -27,6 +29,8 @@ def size_at(sizes: _Size | Sequence[_Size] | Mapping[int, _Size], epoch: int) ->
 
 def _check_schedule(name: str, sizes: Seconds, *, whole: bool = True) -> None:
     pairs = schedule(sizes)
+    for epoch, _ in pairs:
+        require_int(f"{name}: the epoch", epoch, 0)
     if not pairs or pairs[0][0] != 0:
         raise ValueError(f"{name}={sizes!r} gives no size for epoch 0; start the schedule there")
     for _, size in pairs:
@@ -76,6 +80,9 @@ class Truncated:
     def __post_init__(self) -> None:
         _check_schedule("Truncated rows", self.rows)
         _check_schedule("Truncated length", self.length)
+        # Unlike other sizes, this one is not bounded by the corpus: idle rows are rows too.
+        if (most := max(rows for _, rows in schedule(self.rows))) > _MOST_ROWS:
+            raise ValueError(f"Truncated rows={most} is impossible; give at most {_MOST_ROWS:,}")
 
 
 @dataclass(frozen=True, kw_only=True)

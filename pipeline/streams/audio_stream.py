@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.columns import Numbers
 from sampletables.pipeline.corpus.cutting import begin_of, round_half_up
-from sampletables.pipeline.corpus.stamp import changed
+from sampletables.pipeline.corpus.stamp import changed, is_plain
 from sampletables.pipeline.decode.audio import AudioDecoder
 from sampletables.pipeline.plan.hashing import Ints
 from sampletables.pipeline.streams.audio import Audio
@@ -21,7 +21,6 @@ from sampletables.pipeline.streams.chain import Array, Chain
 from sampletables.pipeline.streams.stats import Meter
 from sampletables.pipeline.streams.video_stream import VideoStream
 from sampletables.pipeline.streams.work import Work
-from sampletables.source import FileSource
 from sampletables.timeline import as_seconds, to_units
 from sampletables.track import Track
 
@@ -88,7 +87,7 @@ class AudioStream(Labelled[Window]):
         first, stop = self._item_range(rows)
         if self.window_seconds is None:
             return stop - first
-        return (stop - first).clip(max=round_half_up(self.window_seconds * self.rates(rows)).clip(min=1))
+        return round_half_up(np.minimum(stop - first, (self.window_seconds * self.rates(rows)).clip(min=1)))
 
     def cut(self, work: Work, row: int) -> Window:
         window = self.windows(work)[row]
@@ -166,19 +165,13 @@ class AudioStream(Labelled[Window]):
             out[...] = self._decode(work, window, start, start + count)
 
     def read_bytes(self, work: Work, file: File, offset: int, size: int, meter: Meter) -> bytes:
-        """Exactly `size` bytes of a local file, unless it has changed since it was indexed."""
+        """Exactly `size` bytes of a file, unless it has changed since it was indexed."""
         started = time.perf_counter()
-        descriptor = os.open(file.path, os.O_RDONLY)
-        try:
-            status = os.fstat(descriptor)
-            if status.st_mtime_ns != file.stamp.mtime_ns or status.st_size != file.stamp.size_bytes:
-                work.files.check(file)
-            data = os.pread(descriptor, size, offset)
-        finally:
-            os.close(descriptor)
+        data = _read_if_untouched(file, offset, size) if is_plain(file.path, file.stamp) else b""
+        if len(data) < size:
+            data = work.files.source(file).read(offset, size)
         meter.read_seconds += time.perf_counter() - started
-        # One call returns at most 2 GiB. A source goes on, or says what is missing.
-        return data if len(data) == size else FileSource(file.path).read(offset, size)
+        return data
 
     def _decode(self, work: Work, window: Window, start: int, stop: int) -> Array:
         decoder = AudioDecoder(
@@ -208,3 +201,14 @@ class AudioStream(Labelled[Window]):
         rate = window.sample_rate or 1
         first = round((seconds - max(window.track_start - origin, 0)) * rate / hop)
         return np.maximum(first + steps, 0), seconds + (steps * hop + middle + 0.5) / rate
+
+
+def _read_if_untouched(file: File, offset: int, size: int) -> bytes:
+    """The usual case, in the fewest system calls. One read gives at most 2 GiB."""
+    descriptor = os.open(file.path, os.O_RDONLY)
+    try:
+        status = os.fstat(descriptor)
+        untouched = status.st_mtime_ns == file.stamp.mtime_ns and status.st_size == file.stamp.size_bytes
+        return os.pread(descriptor, size, offset) if untouched else b""
+    finally:
+        os.close(descriptor)

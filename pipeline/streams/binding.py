@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.schema import source_columns
 from sampletables.pipeline.streams.audio import Audio
@@ -21,13 +22,25 @@ Stream = Video | Audio | Features | Label
 BoundStream = TimedStream[Any] | LabelStream
 
 
-def bind(streams: Mapping[str, Stream], catalog: Catalog, *, in_pieces: bool) -> dict[str, BoundStream]:
-    """`in_pieces` is for packings that cut items, whose streams all run through the whole item."""
+def bind(
+    streams: Mapping[str, Stream],
+    catalog: Catalog,
+    *,
+    in_pieces: bool,
+    by_duration: bool = False,
+    limits: Limits = DEFAULT_LIMITS,
+) -> dict[str, BoundStream]:
+    """`in_pieces` is for packings that cut items, whose streams all run through the whole item.
+
+    Steps that are sized `by_duration` have no room to pad short sounds to a whole window.
+    """
     if not isinstance(streams, Mapping) or not all(isinstance(stream, Stream) for stream in streams.values()):
         raise TypeError(f"streams must map names to Video(), Audio(), Features() or Label(), not {streams!r}")
     media: dict[str, Labelled[Any]] = {}
     videos = {
-        n: VideoStream(n, s, catalog.source(s.source)) for n, s in streams.items() if isinstance(s, Video)
+        name: VideoStream(name, stream, catalog.source(stream.source), limits)
+        for name, stream in streams.items()
+        if isinstance(stream, Video)
     }
     for name, stream in streams.items():
         if isinstance(stream, Video):
@@ -36,6 +49,8 @@ def bind(streams: Mapping[str, Stream], catalog: Catalog, *, in_pieces: bool) ->
             leaders = sorted(videos.values(), key=lambda video: video.video.view != stream.view)
             leader = leaders[0] if leaders and not in_pieces else None
             media[name] = AudioStream(name, stream, catalog.source(stream.source), leader)
+            if by_duration:
+                media[name].fixed_length = 0
         elif isinstance(stream, Features):
             joined = "features" if "features" in source_columns(catalog.table) else None
             media[name] = FeatureStream(name, stream, catalog.source(stream.source or joined))
@@ -72,11 +87,14 @@ def shared_lengths(streams: list[TimedStream[Any]], packing: str) -> NDArray[np.
             other = stream.lengths(part)
             if len(differ := np.flatnonzero(other != lengths)):
                 row = int(differ[0])
+                centred = any(mel and mel.lead for mel in (streams[0].chain.mel, stream.chain.mel))
+                remedy = "give them one frame rate"
+                if centred and abs(other[row] - lengths[row]) <= 2:
+                    remedy = "pass center=False to LogMel, which centring makes longer"
                 raise ValueError(
                     f"{packing} needs its streams to share a time axis, but for "
                     f"{streams[0].catalog.describe(first + row)}, {streams[0].name!r} has {lengths[row]} "
-                    f"steps and {stream.name!r} has {other[row]}; give them one frame rate, or use ByCount "
-                    "or ByDuration"
+                    f"steps and {stream.name!r} has {other[row]}; {remedy}, or use ByCount or ByDuration"
                 )
         found.append(lengths.astype(np.min_scalar_type(-1 - int(lengths.max()))))
     return np.concatenate(found)

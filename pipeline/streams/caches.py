@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from sampletables.limits import Limits
 from sampletables.media import Media
 from sampletables.opening import open as open_media
-from sampletables.pipeline.corpus.stamp import Stamp, is_untouched, require_unchanged
+from sampletables.pipeline.corpus.stamp import Stamp, Stamps, indexed_source
 from sampletables.pipeline.decode.frames import FrameReader
+from sampletables.source import Source
 
 _HEADER_BYTES = 64 << 20
 _BYTES_PER_HEADER, _BYTES_PER_TABLE_ROW = 16 << 10, 128
-_FORGIVEN_FILES = 1 << 16
 SEQUENCE_BYTES = 256 << 20
 
 
@@ -37,17 +37,14 @@ class Files:
         self._lock = threading.Lock()
         self._opened: OrderedDict[str, tuple[Media, Stamp, int]] = OrderedDict()
         self._bytes = 0
-        self._forgiven: dict[tuple[str, Stamp], Stamp] = {}
+        self._stamps = Stamps()
 
     def check(self, file: File) -> Stamp:
         """Raise if the file has changed; otherwise give its stamp as it is now."""
-        stamp = self._forgiven.get((file.path, file.stamp), file.stamp)
-        if not is_untouched(file.path, stamp):
-            if len(self._forgiven) >= _FORGIVEN_FILES:
-                self._forgiven.clear()
-            stamp = require_unchanged(file.path, file.stamp, moved=file.moved)
-            self._forgiven[file.path, file.stamp] = stamp
-        return stamp
+        return self._stamps.check(file.path, file.stamp, moved=file.moved)
+
+    def source(self, file: File) -> Source:
+        return indexed_source(file.path, self.check(file))
 
     def media(self, file: File) -> Media:
         if file.media is not None:
@@ -57,7 +54,7 @@ class Files:
             if (entry := self._opened.get(file.path)) and entry[1] == stamp:
                 self._opened.move_to_end(file.path)
                 return entry[0]
-        media = open_media(file.path, limits=self.limits)
+        media = open_media(indexed_source(file.path, stamp), limits=self.limits)
         size = _BYTES_PER_HEADER + _BYTES_PER_TABLE_ROW * sum(len(t.table.rows.sizes) for t in media.tracks)
         with self._lock:
             self._bytes += size - (self._opened.pop(file.path)[2] if file.path in self._opened else 0)

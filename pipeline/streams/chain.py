@@ -1,5 +1,7 @@
 """A stream's transforms, applied to a whole item or to just the part that a step needs."""
 
+import inspect
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,7 +25,23 @@ def as_tuple(transforms: Transforms) -> tuple[Transform, ...]:
             raise ValueError(
                 f"{stage!r} is not a transform; give LogMel(), Context(...) or function(array, rng)"
             )
+        if not isinstance(stage, LogMel | Context) and not _takes_two_arguments(stage):
+            raise ValueError(
+                f"the transform {stage!r} must take (array, rng); wrap it, as in lambda array, rng: f(array)"
+            )
     return stages
+
+
+def _takes_two_arguments(function: Function) -> bool:
+    if isinstance(function, np.ufunc):  # It would take the generator for its output.
+        return False
+    try:
+        inspect.signature(getattr(function, "forward", function)).bind(None, None)
+    except TypeError:
+        return False
+    except ValueError:  # Compiled functions may state no signature.
+        pass
+    return True
 
 
 class Chain:
@@ -36,8 +54,10 @@ class Chain:
         self._stream = stream
         self.stages: list[MelBank | Context | Function] = []
         self.time_axis = 0 if sample_rate is None else -1
+        self._axes_before: list[int] = []
         for transform in as_tuple(transforms):
             self.stages.append(self._bind(transform, sample_rate))
+            self._axes_before.append(self.time_axis)
             if isinstance(transform, LogMel):
                 self.time_axis = 0
             else:
@@ -59,7 +79,14 @@ class Chain:
                     f"stream {self._stream!r}: LogMel needs one rate, and the items have several; "
                     "pass Audio(sample_rate=...)"
                 )
-            return transform.at_rate(sample_rate)
+            bank = transform.at_rate(sample_rate)
+            if empty := int((~bank.filters.any(axis=0)).sum()):
+                warnings.warn(
+                    f"stream {self._stream!r}: at {sample_rate} Hz, {empty} of LogMel's {transform.n_mels} "
+                    "bands hold no frequency bin and will be constant; lower n_mels, or raise n_fft",
+                    stacklevel=2,
+                )
+            return bank
         if isinstance(transform, Context) and self.time_axis != 0:
             raise ValueError(
                 f"stream {self._stream!r}: Context stacks frames, not audio; put LogMel before it"
@@ -87,10 +114,21 @@ class Chain:
                 total = array.shape[-1 if isinstance(stage, MelBank) else 0]
                 array = stage.compute(array, 0, range(int(stage.lengths(np.array(total)))), total)
             else:
-                array = np.asarray(stage(array, generator(number)))
-                if not array.ndim or array.dtype == object:
-                    raise TypeError(f"stream {self._stream!r}: the transform {stage!r} must return an array")
+                array = self._call(stage, array, generator(number), self._axes_before[number])
         return array
+
+    def _call(self, function: Function, array: Array, rng: np.random.Generator, axis: int) -> Array:
+        result = np.asarray(function(array, rng))
+        if not result.ndim or result.dtype == object:
+            raise TypeError(f"stream {self._stream!r}: the transform {function!r} must return an array")
+        transposed = sorted(result.shape) == sorted(array.shape) and result.shape[axis] != array.shape[axis]
+        if transposed and not hasattr(function, "time_axis"):
+            raise ValueError(
+                f"stream {self._stream!r}: the transform {function!r} turned {array.shape} into "
+                f"{result.shape}, so lengths and masks would follow the wrong axis; "
+                "set its attribute time_axis to the new one"
+            )
+        return result
 
     def needs(self, span: range, raw_total: int) -> list[tuple[range, int]]:
         """For `span` of the output: the range and total length of each stage's input, then of the output."""

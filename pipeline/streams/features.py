@@ -17,6 +17,7 @@ from sampletables.pipeline.streams.bound import Labelled, Missing, require_track
 from sampletables.pipeline.streams.chain import Array, Chain, Transforms, as_tuple
 from sampletables.pipeline.streams.stats import Meter
 from sampletables.pipeline.streams.work import Work
+from sampletables.stores.resolve import file_over
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,7 @@ class FeatureStream(Labelled[range]):
             return self.raw_empty
         frames = self.cut(work, row)[span.start : span.stop]
         file, started = work.rows(self.catalog).files[row], time.perf_counter()
-        work.files.check(file)
-        with open(file.path, "rb") as opened:
+        with file_over(work.files.source(file)) as opened:
             try:
                 values = read_feature_frames(opened, file.path, frames.start, frames.stop)
             except ValueError:  # Fewer frames than were indexed.

@@ -29,7 +29,7 @@ class Label:
 
     "frames" gives int64 (B, T): a class for each time step of the stream `along`, by default the first one.
     With no such stream an alignment is sampled every `period` seconds. An alignment is always "frames".
-    Without a `label_map`, integers are their own classes, and other labels are numbered in sorted order.
+    Without a `label_map`, integers are their own classes, and other labels go in `LabelMap.in_order`.
     Several labels in one text are parted by `separator`: by default | ; or , and for "frames" spaces.
     """
 
@@ -84,7 +84,7 @@ class Classes:
 
     def _own_map(self, found: set[Any]) -> LabelMap:
         if not found or not all(type(label) is int for label in found):
-            return LabelMap(sorted(found))
+            return LabelMap.in_order(found)
         if min(found) < 0 or max(found) >= _MOST_NUMBERED_CLASSES:
             raise ValueError(
                 f"the column {self.column!r} holds {min(found)} to {max(found)}, which are not class "

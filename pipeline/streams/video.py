@@ -1,5 +1,6 @@
 """`Video`: which frames of an item are wanted, and how they should look."""
 
+import numbers
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
@@ -48,12 +49,8 @@ class Video:
         settled = {
             "size": _pair("size", self.size),
             "crop": _pair("crop", self.crop),
-            "flip": 0.5 if self.flip is True else float(self.flip),
-            "dtype": np.dtype(self.dtype).name
-            if self.dtype is not None
-            else "float32"
-            if normalised
-            else None,
+            "flip": _probability(self.flip),
+            "dtype": _dtype_name(self.dtype, normalised),
             "mean": _triple("mean", self.mean),
             "std": _triple("std", self.std),
             "transforms": as_tuple(self.transforms),
@@ -85,14 +82,27 @@ class Video:
             raise ValueError("Video resizes to size= or to short_side=; give one, and crop= to fix the shape")
         require_choice("Video crop_position", self.crop_position or "random", POSITIONS)
         require_choice("Video dtype", self.dtype or "uint8", ("uint8", "float16", "float32"))
-        if not 0 <= self.flip <= 1:
-            raise ValueError(
-                f"Video flip={self.flip!r} is impossible; give a probability, or True for a half"
-            )
         if normalised and self.dtype == "uint8":
             raise ValueError('Video mean= and std= need floats; pass dtype="float32"')
         if self.std is not None and not np.all(np.asarray(self.std) > 0):
             raise ValueError(f"Video std={self.std!r} is impossible; every value must be positive")
+
+
+def _probability(flip: object) -> float:
+    if flip is True:
+        return 0.5
+    if not isinstance(flip, numbers.Real) or not 0 <= float(flip) <= 1:
+        raise ValueError(f"Video flip={flip!r} is impossible; give a probability, or True for a half")
+    return float(flip)
+
+
+def _dtype_name(dtype: DTypeLike | None, normalised: bool) -> str | None:
+    if dtype is None:
+        return "float32" if normalised else None
+    try:
+        return np.dtype(dtype).name
+    except TypeError:
+        return str(dtype).removeprefix("torch.")
 
 
 def _pair(name: str, value: object) -> tuple[int, int] | None:

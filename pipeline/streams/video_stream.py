@@ -1,6 +1,5 @@
 """A `Video` bound to a corpus: chooses each row's clip, decodes it and renders it on the CPU."""
 
-import threading
 import time
 from collections.abc import Callable, Generator
 from contextlib import closing
@@ -10,15 +9,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from sampletables.limits import DEFAULT_LIMITS
+from sampletables.errors import UnsupportedError
+from sampletables.limits import Limits
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.columns import Numbers
 from sampletables.pipeline.corpus.cutting import SLACK_SECONDS, begin_of
 from sampletables.pipeline.corpus.stamp import changed
 from sampletables.pipeline.decode.frames import FrameReader
-from sampletables.pipeline.decode.rgb import RgbConverter
+from sampletables.pipeline.decode.rgb import thread_converter
 from sampletables.pipeline.plan.hashing import Ints
 from sampletables.pipeline.streams import clip as clips
+from sampletables.pipeline.streams.aligned import aligned_zeros
 from sampletables.pipeline.streams.bound import Labelled, require_track
 from sampletables.pipeline.streams.chain import Array, Chain
 from sampletables.pipeline.streams.clip import Clip, Geometry
@@ -31,16 +32,15 @@ if TYPE_CHECKING:
     from av import VideoFrame
 
 _PURPOSES = ("position", "crop top", "crop left", "flip")
-_this_thread = threading.local()
 
 
 class VideoStream(Labelled[Clip]):
     """`size` is the (height, width) of every frame delivered."""
 
-    def __init__(self, name: str, video: Video, catalog: Catalog) -> None:
+    def __init__(self, name: str, video: Video, catalog: Catalog, limits: Limits) -> None:
         require_track(name, catalog, "width", "video", video.missing)
         self.video, self.dtype = video, np.dtype(video.dtype or "uint8")
-        self.size = _common_size(name, video, catalog)
+        self.size = _common_size(name, video, catalog, limits)
         super().__init__(
             name, catalog, Chain(name, video.transforms), np.empty((0, 3, *self.size), self.dtype)
         )
@@ -48,9 +48,12 @@ class VideoStream(Labelled[Clip]):
         if video.frames and not video.spread:
             slowest = video.rate or (catalog.columns.spread("frame_rate").low or 1) / video.stride
             self.window_seconds = video.frames / float(slowest)
-        # As rows of (width * 3), because numpy is slow to broadcast over an axis of 3.
-        mean, std = (np.resize(value, self.size[1] * 3) for value in (video.mean or 0.0, video.std or 1.0))
+        # FFmpeg gives packed RGB at a picture's own size and planar RGB at any other; so do we, if we can.
+        self._packed = self.dtype == np.uint8 and not (video.size or video.short_side or video.flip)
+        mean, std = (np.resize(value, (3, 1, 1)) for value in (video.mean or 0.0, video.std or 1.0))
         self._scale, self._shift = (1 / (255 * std)).astype(np.float32), (-mean / std).astype(np.float32)
+        # numpy converts to float16 slowly, so each channel's 256 values are converted once.
+        self._halves = (np.arange(256, dtype=np.float32) * self._scale + self._shift)[:, 0].astype(np.float16)
         if video.short == "error" and video.frames:
             self._refuse_short_items(video.frames)
 
@@ -90,10 +93,16 @@ class VideoStream(Labelled[Clip]):
     def size_of(self, cut: Clip) -> tuple[int, int]:
         return len(cut.indices) + cut.padding, cut.length
 
+    def black_frames(self, *counts: int) -> Array:
+        """(*counts, 3, height, width), in the memory order that is quickest to draw into."""
+        if self._packed:
+            return np.moveaxis(aligned_zeros((*counts, *self.size, 3), self.dtype), -1, -3)
+        return aligned_zeros((*counts, 3, *self.size), self.dtype)
+
     def read(self, work: Work, row: int, span: range, meter: Meter) -> Array:
-        pixels = np.zeros((len(span), *self.size, 3), self.dtype)
+        pixels = self.black_frames(len(span))
         self.render(work, row, span, pixels, meter)
-        return pixels.transpose(0, 3, 1, 2)
+        return pixels
 
     def frames(
         self,
@@ -116,7 +125,7 @@ class VideoStream(Labelled[Clip]):
             meter.read_seconds += reader.read_seconds - read_seconds
 
     def render(self, work: Work, row: int, span: range, pixels: Array, meter: Meter) -> None:
-        """Write frames `span` of the row's clip into `pixels`, which is (frames, height, width, 3)."""
+        """Write frames `span` of the row's clip into `pixels`, which is (frames, 3, height, width)."""
         clip = self.cut(work, row)
         last, drawn = None, 0
         # Closed at once on an error, so that a traceback that is kept holds no file open.
@@ -126,27 +135,31 @@ class VideoStream(Labelled[Clip]):
                 if frame is last:
                     pixels[position] = pixels[drawn]
                 else:
-                    self.draw(frame, clip, pixels[position])
+                    self._draw(frame, clip, pixels[position])
                 last, drawn = frame, position
                 meter.transform_seconds += time.perf_counter() - started
 
-    def draw(self, frame: "VideoFrame", clip: Clip, out: Array) -> None:
-        """Resize, crop, flip and normalise one frame into `out`, which is (height, width, 3)."""
+    def _draw(self, frame: "VideoFrame", clip: Clip, out: Array) -> None:
+        """Resize, crop, flip and normalise one frame into `out`, which is (3, height, width)."""
         assert clip.track is not None
-        if not hasattr(_this_thread, "converter"):
-            _this_thread.converter = RgbConverter()
-        box = clip.geometry
-        rgb = _this_thread.converter.convert(frame, clip.track.orientation, box.resized)
-        rgb = rgb[box.top : box.top + box.height, box.left : box.left + box.width]
-        rgb = rgb[:, ::-1] if box.flip else rgb
-        if self.dtype == np.uint8:
-            _copy_pixels(rgb, out)
+        box, converter, orientation = clip.geometry, thread_converter(), clip.track.orientation
+        window = np.s_[box.top : box.top + box.height, box.left : box.left + box.width]
+        try:
+            if self._packed and not any(orientation):
+                out.transpose(1, 2, 0)[...] = converter.convert(frame, orientation, box.resized)[window]
+                return
+            channels = converter.channels(frame, orientation, box.resized)
+        except UnsupportedError as error:
+            raise UnsupportedError(f"{clip.track.place}: {error}") from error
+        planes = [channel[window][:, :: -1 if box.flip else 1] for channel in channels]
+        if self.dtype == np.float16:
+            for halves, plane, target in zip(self._halves, planes, out, strict=True):
+                halves.take(plane, out=target, mode="wrap")
             return
-        values = out if self.dtype == np.float32 else np.empty(out.shape, np.float32)
-        _copy_pixels(rgb, values)
-        lines = values.reshape(box.height, -1)
-        lines *= self._scale
-        np.add(lines, self._shift, out=out.reshape(lines.shape), casting="same_kind")
+        out[0], out[1], out[2] = planes
+        if self.dtype == np.float32:
+            out *= self._scale
+            out += self._shift
 
     def timestamps(self, cut: Clip) -> NDArray[np.float64]:
         seconds = np.zeros(len(cut.indices) + cut.padding)
@@ -180,15 +193,7 @@ class VideoStream(Labelled[Clip]):
                 )
 
 
-def _copy_pixels(source: Array, out: Array) -> None:
-    if source.strides[1] == 3:
-        out[...] = source
-    else:  # Mirrored or turned: numpy would copy three bytes at a time, five times slower than this.
-        for channel in range(3):
-            out[..., channel] = source[..., channel]
-
-
-def _common_size(name: str, video: Video, catalog: Catalog) -> tuple[int, int]:
+def _common_size(name: str, video: Video, catalog: Catalog, limits: Limits) -> tuple[int, int]:
     """The size that every item's frames end up with, or an error that says how to get one."""
     sizes: dict[tuple[int, int], int] = {video.size: 0} if video.size else {}
     for part in () if video.size else catalog.columns.slices():
@@ -198,7 +203,7 @@ def _common_size(name: str, video: Video, catalog: Catalog) -> tuple[int, int]:
         for row in changes[np.unique(heights[changes] << 32 | widths[changes], return_index=True)[1]]:
             sizes.setdefault((int(heights[row]), int(widths[row])), part.first + int(present[row]))
     for size, item in sizes.items():
-        DEFAULT_LIMITS.check("side_pixels", max(size), catalog.describe(item))
+        limits.check("side_pixels", max(size), catalog.describe(item))
         if video.crop and (size[0] < video.crop[0] or size[1] < video.crop[1]):
             raise ValueError(
                 f"stream {name!r}: crop={video.crop} does not fit in the {size} frames of "

@@ -1,5 +1,6 @@
 """What the streams are handed for one step: its rows, its random draws, and the caches that outlive it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sampletables.pipeline.corpus.catalog import Catalog
-from sampletables.pipeline.corpus.request import locate
 from sampletables.pipeline.corpus.stamp import Stamp
 from sampletables.pipeline.plan.hashing import Ints, derive_key, uniform
 from sampletables.pipeline.plan.step import Step
@@ -39,14 +39,43 @@ class Rows:
     def files(self) -> list[File]:
         # Not a cached_property, whose lock in Python 3.11 a fork could catch while it is held.
         if self._files is None:
-            root, unwritten = self._catalog.root, self._catalog.unwritten
-            moved = root != self._catalog.indexed_root
+            catalog = self._catalog
+            moved = catalog.root != catalog.indexed_root
             stamps = map(Stamp, *(self[name].tolist() for name in Stamp._fields))
             self._files = [
-                File(locate(root, path), stamp, moved, unwritten.get(path))
+                File(catalog.locate(path), stamp, moved, catalog.unwritten.get(path))
                 for path, stamp in zip(self.values("path"), stamps, strict=True)
             ]
         return self._files
+
+
+class _SomeRows(Rows):
+    def __init__(self, whole: Rows, chosen: slice) -> None:
+        self._whole, self._chosen, self.ids = whole, chosen, whole.ids[chosen]
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        return self._whole[name][self._chosen]
+
+    def values(self, name: str) -> list[Any]:
+        return self._whole.values(name)[self._chosen]
+
+    @property
+    def files(self) -> list[File]:
+        return self._whole.files[self._chosen]
+
+
+class Lookup:
+    """The items of a few steps. Reading a column of the index costs much the same for all as for one."""
+
+    def __init__(self, steps: list[Step]) -> None:
+        self._ids = np.concatenate([step.ids for step in steps])
+        self._rows: dict[Catalog, Rows] = {}
+
+    def rows(self, chosen: slice, catalog: Catalog) -> Rows:
+        if catalog not in self._rows:
+            self._rows[catalog] = Rows(catalog, self._ids)
+        whole = self._rows[catalog]
+        return whole if chosen.stop - chosen.start == len(self._ids) else _SomeRows(whole, chosen)
 
 
 @dataclass(eq=False)
@@ -54,6 +83,8 @@ class Work:
     """One rank's share of one step. `runs` names each row's run; `keep` says if a later row continues it."""
 
     step: Step
+    #: The step's items in a catalog: the corpus's, or that of a joined source.
+    rows: Callable[[Catalog], Rows]
     seed: int
     epoch: int
     files: Files
@@ -64,12 +95,6 @@ class Work:
     keep: list[bool] = field(default_factory=list)
     # What each stream has worked out about the step, by its name.
     memo: dict[str, Any] = field(default_factory=dict)
-    _rows: dict[Catalog, Rows] = field(default_factory=dict)
-
-    def rows(self, catalog: Catalog) -> Rows:
-        if catalog not in self._rows:
-            self._rows[catalog] = Rows(catalog, self.step.ids)
-        return self._rows[catalog]
 
     def uniform(self, purpose: str, view: int) -> NDArray[np.float64]:
         """A number in [0, 1) for each row, which depends only on the seed, epoch, item and purpose."""

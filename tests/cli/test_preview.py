@@ -5,7 +5,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 from sampletables.cli.main import main
-from tests.support.corpora import feature_corpus, write_films, write_words
+from tests.support.corpora import feature_corpus, write_films, write_wav, write_words
 from tests.support.signals import read_barcode
 
 
@@ -31,6 +31,14 @@ def test_padding_is_grey_for_sound_and_for_features(tmp_path):
         preview(tmp_path / name, "-o", tmp_path / f"{name}.png")
         grey = (np.asarray(Image.open(tmp_path / f"{name}.png")) == 64).all(axis=2)
         assert grey.sum() == 96 * 480 // 5
+
+
+def test_an_item_without_video_has_grey_frames_and_not_black_ones(tmp_path):
+    write_wav(write_films(tmp_path, [24]) / "sound.wav", 16_000, rate=16_000)
+    result = preview(tmp_path, "-o", tmp_path / "a.png", "--frames", 1, "--size", 96)
+    sheet = np.asarray(Image.open(tmp_path / "a.png"))
+    for row, line in enumerate(result.stdout.splitlines()[1:3]):
+        assert (sheet[4 + 100 * row :, 4:][:96, :96] == 64).all() == ("sound" in line)
 
 
 def test_a_picture_is_replaced_only_with_force(tmp_path):

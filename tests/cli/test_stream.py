@@ -19,7 +19,7 @@ def test_it_prints_shapes_throughput_and_where_the_time_went(tmp_path):
     assert result.exit_code == 0
     for text in (
         "(2, 16, 3, 224, 224)",
-        "2 items in 1 batches",
+        "2 items in 1 batch,",
         "items/s",
         "reading",
         "decoding",

@@ -55,11 +55,16 @@ def test_finishing_or_leaving_the_loop_leaves_nothing_behind(clips, nothing_left
 
 def test_closing_stops_an_iterator_that_is_still_held(clips, nothing_left):
     with clip_loader(clips) as loader:
-        first, second = iter(loader), None
-        next(first)
-        next(second := iter(loader))
-        assert list(first) == []
-    assert nothing_left() and list(second) == []
+        next(batches := iter(loader))
+    assert nothing_left() and list(batches) == []
+
+
+def test_a_loop_inside_a_loop_never_ends_the_epoch_silently(clips, nothing_left):
+    loader = clip_loader(clips)
+    with pytest.raises(RuntimeError, match=r"loader\[step\]"):
+        for _ in loader:
+            next(iter(loader))
+    assert nothing_left()
 
 
 def test_an_error_in_a_transform_names_its_item_and_leaves_nothing_behind(clips, nothing_left):

@@ -116,6 +116,8 @@ def test_sizes_follow_their_schedule(sizes):
         lambda: ByDuration(float("nan")),
         lambda: Frames(-1),
         lambda: Truncated(4, 0),
+        lambda: Truncated(10**9, 4),
+        lambda: ByCount({0: 8, 1.5: 4}),
         lambda: Blocks(window=0),
     ],
 )

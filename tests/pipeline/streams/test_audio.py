@@ -63,6 +63,26 @@ def test_by_duration_charges_a_window_only_its_own_length(words):
     ] * 3
 
 
+def test_a_window_of_any_size_is_at_most_the_item(words):
+    assert Loader(words[:1], {"audio": Audio(seconds=1e30)}, ByDuration(1))[0]["audio"].shape == (1, 1, 400)
+
+
+def test_by_duration_does_not_pad_short_items_to_a_long_window(words):
+    for batch in Loader(words, {"audio": Audio(seconds=0.15)}, ByDuration(0.3)):
+        assert batch["audio"].size <= 0.3 * 8000 and batch["audio"].shape[2] == batch.lengths["audio"].max()
+
+
+@pytest.mark.parametrize("function", [lambda audio: audio, np.abs, lambda audio, rng, gain: audio])
+def test_a_function_that_cannot_take_a_generator_is_refused_at_once(function):
+    with pytest.raises(ValueError, match="lambda array, rng"):
+        Audio(transforms=function)
+
+
+def test_mel_bands_that_would_be_constant_are_warned_of(words):
+    with pytest.warns(UserWarning, match="1 of LogMel's 80 bands"):
+        Loader(words, {"mel": Audio(transforms=LogMel(80))})
+
+
 def test_resampled_clips_add_up_to_the_resampled_file(tmp_path):
     soundfile.write(tmp_path / "a.wav", np.stack([chirp(22_050, 44_100)] * 2, axis=1), 44_100)
     clips = Corpus.scan(tmp_path).split(seconds=0.0777, keep_tail=True)

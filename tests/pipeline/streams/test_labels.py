@@ -30,6 +30,10 @@ def mlf(path, **segments):
     ("label", "cells", "expected"),
     [
         (Label(), ["dog", "007", "7"], np.array([2, 0, 1])),
+        (Label(), ["10", "9", "0", "02"], np.array([3, 2, 0, 1])),
+        (Label(label_map={"b": 1, "c": 2, "a": 0}), ["a", "c"], np.array([0, 2])),
+        (Label(label_map={1: "a", 0: "b"}), ["a", "b"], np.array([1, 0])),
+        (Label(label_map=set("abcdefgh")), ["a", "h", "c"], np.array([0, 7, 2])),
         (Label(), [5, 0, 2], np.array([5, 0, 2])),
         (Label(label_map=["z", "dog", "a"]), ["a", "dog"], np.array([2, 1])),
         (Label(kind="multi_hot"), ["b| a", None, "c,b"], np.float32([[1, 1, 0], [0, 0, 0], [0, 1, 1]])),
@@ -43,6 +47,11 @@ def mlf(path, **segments):
 def test_each_kind_gives_its_array(words, label, cells, expected):
     values = whole_batch(with_labels(words, *cells), label=label)["label"]
     assert values.dtype == expected.dtype and np.array_equal(values, expected)
+
+
+def test_a_dict_that_skips_a_class_number_is_refused():
+    with pytest.raises(ValueError, match="0 to 1 once"):
+        Label(label_map={"cat": 1, "dog": 2})
 
 
 def test_text_is_given_as_it_is(words):

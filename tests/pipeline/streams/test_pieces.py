@@ -129,6 +129,17 @@ def test_streams_that_cannot_be_cut_together_are_refused(films, packing, streams
         Loader(films, streams, packing)
 
 
+def test_video_and_log_mel_share_a_time_axis_by_the_remedy_given(films):
+    def make(**options):
+        mel = Audio(transforms=LogMel(8, hop_length=640, **options))
+        return Loader(films, {"video": Video(), "mel": mel}, Truncated(2, 10))
+
+    with pytest.raises(ValueError, match="center=False"):
+        make()
+    batch = make(center=False)[0]
+    assert batch["video"].shape[:2] == batch["mel"].shape[:2] == (2, 10)
+
+
 def test_a_function_that_changes_the_length_is_refused(words):
     with pytest.raises(ValueError, match="must keep the length"):
         Loader(words, {"audio": Audio(transforms=lambda audio, rng: audio[:, ::2])}, Truncated(2, 4))[0]

@@ -131,6 +131,17 @@ def test_a_transform_gets_the_clip_and_may_change_it(films):
     assert np.array_equal(batch.timestamps["grey"], batch.timestamps["plain"])
 
 
+def test_a_transposed_clip_keeps_its_lengths_or_is_refused(films):
+    def channels_first(clip, rng):
+        return clip.swapaxes(0, 1)
+
+    with pytest.raises(ValueError, match="time_axis"):
+        whole_batch(films, video=Video(50, transforms=channels_first))
+    channels_first.time_axis = 1
+    batch = whole_batch(films, video=Video(50, transforms=channels_first))
+    assert batch["video"].shape == (3, 3, 50, 48, 64) and batch.lengths["video"].tolist() == [48, 36, 50]
+
+
 def test_a_missing_track_can_have_length_0(films, tmp_path):
     silent = encode(tmp_path / "silent.mp4", VideoSpec(frames=4, width=64, height=48))
     corpus = Corpus.scan([silent, write_wav(tmp_path / "a.wav", 50, rate=16_000), films[0].path])
