@@ -25,6 +25,17 @@ if TYPE_CHECKING:
     from sampletables.pipeline.streams.label import Label
     from sampletables.pipeline.streams.stats import Failure, Stats
     from sampletables.pipeline.streams.video import Video
+    from sampletables.pipeline.training.checkpoint import load_checkpoint as load_checkpoint
+    from sampletables.pipeline.training.checkpoint import save_checkpoint as save_checkpoint
+    from sampletables.pipeline.training.checkpoint_file import CheckpointError as CheckpointError
+    from sampletables.pipeline.training.evaluator import Evaluator as Evaluator
+    from sampletables.pipeline.training.measures import PerFrame as PerFrame
+    from sampletables.pipeline.training.measures import Result as Result
+    from sampletables.pipeline.training.progress import Progress as Progress
+    from sampletables.pipeline.training.recurrent import RecurrentState as RecurrentState
+    from sampletables.pipeline.training.step import NonFiniteError as NonFiniteError
+    from sampletables.pipeline.training.step import StepResult as StepResult
+    from sampletables.pipeline.training.trainer import Trainer as Trainer
 
 _MODULES = {
     "corpus.catalog": ["Rejected"],
@@ -48,8 +59,17 @@ _MODULES = {
     "streams.label": ["Label"],
     "streams.stats": ["Failure", "Stats"],
     "streams.video": ["Video"],
+    "training.checkpoint": ["load_checkpoint", "save_checkpoint"],
+    "training.checkpoint_file": ["CheckpointError"],
+    "training.evaluator": ["Evaluator"],
+    "training.measures": ["PerFrame", "Result"],
+    "training.progress": ["Progress"],
+    "training.recurrent": ["RecurrentState"],
+    "training.step": ["NonFiniteError", "StepResult"],
+    "training.trainer": ["Trainer"],
 }
 
+# Without the training names, so that `import *` needs no torch.
 __all__ = [
     "Audio",
     "AudioDecoder",

@@ -59,7 +59,8 @@ class Reader:
             if isinstance(stream, FeatureStream):
                 return rows["feature_period"]
             if isinstance(stream, AudioStream):
-                return (stream.chain.mel.hop if stream.chain.mel else 1) / stream.rates(rows).clip(min=1)
+                hop = stream.chain.mel.hop if stream.chain.mel else 1
+                return np.asarray(hop / stream.rates(rows).clip(min=1))
             if isinstance(stream, VideoStream):
                 if stream.video.rate:
                     return np.full(len(items), 1 / float(stream.video.rate))

@@ -1,0 +1,137 @@
+"""Saving named parts of a run together, and refusing a checkpoint that does not fit them."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from sampletables.atomic import StrPath
+from sampletables.pipeline.features.label_map import LabelMap
+from sampletables.pipeline.loading.loader import Loader
+from sampletables.pipeline.loading.state import position_in
+from sampletables.pipeline.training import checkpoint_file, generators
+from sampletables.pipeline.training.checkpoint_file import CheckpointError
+from sampletables.pipeline.training.nested import map_leaves
+from sampletables.pipeline.training.ranks import Ranks
+
+
+def save_checkpoint(path: StrPath, parts: Mapping[str, Any]) -> None:
+    """Write `parts` and the global random generators to one file, atomically.
+
+    A part is a random generator or has a `state_dict`: a model, optimiser, scheduler, `Loader` and so on.
+    In a process group every rank must call this, and the first one writes.
+    """
+    ranks, parts = Ranks.current(), _unwrapped(parts)
+    own = {name: generators.state_of(p) for name, p in parts.items() if isinstance(p, generators.Generator)}
+    contents = {
+        "version": checkpoint_file.VERSION,
+        "parts": {name: _plain(part.state_dict()) for name, part in parts.items() if name not in own},
+        "forms": {name: _form(part) for name, part in parts.items()},
+        "label_maps": {name: _labels(part) for name, part in parts.items() if isinstance(part, Loader)},
+        "ranks": ranks.gather({"globals": generators.global_states(), "parts": own}),
+    }
+    error = None
+    if not ranks.rank:
+        try:
+            checkpoint_file.write(path, contents)
+        except Exception as caught:
+            error = caught
+    # The others wait for the file, and stop too if there is none.
+    if reason := ranks.gather(error and repr(error))[0]:
+        raise error or CheckpointError(f"{os.fspath(path)}: rank 0 could not write it: {reason}")
+
+
+def load_checkpoint(path: StrPath, parts: Mapping[str, Any], *, resume: bool = True) -> dict[str, LabelMap]:
+    """Restore `parts` in place, and return the label maps of the saved loaders, by stream.
+
+    To resume, `parts` must name all that was saved, and the global random generators are restored too.
+    With `resume=False` it may name some, such as only the model, and nothing else is touched.
+    """
+    contents, parts, rank = checkpoint_file.read(path), _unwrapped(parts), Ranks.current().rank
+    try:
+        if set(parts) - set(contents["forms"]) or (resume and set(contents["forms"]) - set(parts)):
+            advice = (
+                "give the same" if set(parts) - set(contents["forms"]) else "to load some, pass resume=False"
+            )
+            raise ValueError(f"it holds {sorted(contents['forms'])}, and this run {sorted(parts)}; {advice}")
+        for name, part in parts.items():
+            _check(name, part, contents)
+    except ValueError as error:
+        raise CheckpointError(f"{os.fspath(path)}: does not fit this run: {error}") from None
+    # Ranks that the saved run did not have keep their generators as they are.
+    own = contents["ranks"][rank] if rank < len(contents["ranks"]) else None
+    for name, part in parts.items():
+        if not isinstance(part, generators.Generator):
+            part.load_state_dict(contents["parts"][name])
+        elif own:
+            generators.restore(part, own["parts"][name])
+    if resume and own:
+        generators.restore_globals(own["globals"])
+    maps = [pair for streams in contents["label_maps"].values() for pair in streams.items()]
+    return {stream: LabelMap(labels) for stream, labels in maps}
+
+
+def _unwrapped(parts: Mapping[str, Any]) -> dict[str, Any]:
+    """Without DDP's and torch.compile's wrappers, whose prefixes would tie a checkpoint to them."""
+    found = {}
+    for name, part in parts.items():
+        while isinstance(part, DistributedDataParallel) or hasattr(part, "_orig_mod"):
+            part = getattr(part, "_orig_mod", None) or part.module
+        if not isinstance(part, generators.Generator) and not hasattr(part, "load_state_dict"):
+            raise TypeError(
+                f"the part {name!r} is {part!r}; give a random generator or what has a state_dict"
+            )
+        found[name] = part
+    return found
+
+
+def _plain(state: Any) -> Any:
+    """A schedule written with numpy leaves its scalars in the optimiser."""
+    return map_leaves(lambda value: value.item() if isinstance(value, np.generic) else value, state)
+
+
+def _labels(loader: Loader) -> dict[str, list[str]]:
+    return {stream: list(labels) for stream, labels in loader.label_maps.items()}
+
+
+def _form(part: Any) -> dict[str, str]:
+    """What must be equal for a state to fit, in words. A model's class may be renamed."""
+    if isinstance(part, torch.nn.Module):
+        return {name: _shape(value) for name, value in part.state_dict().items()}
+    form = {"class": type(part).__name__}
+    for number, group in enumerate(part.param_groups) if isinstance(part, torch.optim.Optimizer) else ():
+        form |= {f"group {number}, parameter {n}": _shape(value) for n, value in enumerate(group["params"])}
+    return form
+
+
+def _shape(value: Any) -> str:
+    return str(tuple(value.shape)) if isinstance(value, torch.Tensor) else "no tensor"
+
+
+def _check(name: str, part: Any, contents: dict[str, Any]) -> None:
+    """Raise before anything is changed."""
+    saved, form = contents["forms"][name], _form(part)
+    for key in saved | form:
+        if saved.get(key) != form.get(key):
+            raise ValueError(
+                f"in {name!r}, {key} was {saved.get(key, 'absent')} and is now {form.get(key, 'absent')}; "
+                "restore it, or start a new run with another file"
+            )
+    if isinstance(part, Loader):
+        for stream, labels in _labels(part).items():
+            if labels != (old := contents["label_maps"][name].get(stream, labels)):
+                raise ValueError(
+                    f"the classes of {stream!r} were {_some(old, labels)} and are now {_some(labels, old)}; "
+                    "restore the labels, or start a new run with another file"
+                )
+        identity = {key: value for key, value in part.state_dict().items() if key not in ("epoch", "step")}
+        position_in(contents["parts"][name], identity)
+
+
+def _some(labels: list[str], others: list[str]) -> str:
+    """A few of `labels`, from the first that differs."""
+    first = next((n for n, label in enumerate(labels) if [label] != others[n : n + 1]), len(labels))
+    return f"{len(labels)}, with {labels[first : first + 3]} from class {first} on,"

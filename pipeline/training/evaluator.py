@@ -1,0 +1,73 @@
+"""`Evaluator`: exact means of a loss and metrics over a corpus."""
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from sampletables.pipeline.loading.loader import Loader
+from sampletables.pipeline.training.forward import Forward, Precision, add_sums
+from sampletables.pipeline.training.measures import Measure, Result, Totals, named_measures
+from sampletables.pipeline.training.ranks import Ranks, place
+
+_log = logging.getLogger("sampletables")
+
+
+class Evaluator:
+    """The options mean what a `Trainer`'s do."""
+
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        metrics: Mapping[str, Measure] | None = None,
+        *,
+        loss: Measure | None = None,
+        forward: Callable[..., Any] | None = None,
+        initial_state: Callable[[int], Any] | None = None,
+        state_axis: int = 0,
+        micro_batch_rows: int | None = None,
+        precision: Precision = "float32",
+        device: str | torch.device | None = None,
+    ) -> None:
+        self._forward = Forward(
+            model=model,
+            measures=named_measures(loss, metrics),
+            call=forward,
+            initial_state=initial_state,
+            state_axis=state_axis,
+            micro_batch_rows=micro_batch_rows,
+            precision=precision,
+            device=place(model, device),
+        )
+
+    def evaluate(self, loader: Loader) -> Result:
+        """Go through the loader's current epoch from its start, and leave it there for the next call.
+
+        Every rank must call this, and gets the same result, unless the loader has `world_size=1`.
+        """
+        return evaluate(self._forward, loader)
+
+
+def evaluate(forward: Forward, loader: Loader) -> Result:
+    ranks = Ranks.join(forward.device) if loader.world_size > 1 else Ranks()
+    ranks.require_share(loader)
+    ranks.share_buffers(forward.model)
+    modes = {module: module.training for module in forward.model.modules()}
+    start, state, totals = {**loader.state_dict(), "step": 0}, forward.new_state(), Totals()
+    loader.load_state_dict(start)
+    forward.model.eval()
+    try:
+        with torch.no_grad():
+            for batch in loader:
+                totals.add(forward.counted(batch))
+                for part in forward.micro_batches(batch):
+                    add_sums(totals, forward.run(part, state)[1])
+    finally:
+        loader.load_state_dict(start)
+        for module, training in modes.items():
+            module.training = training
+    result = Result(**totals.over_ranks(ranks.sum).means())
+    if not ranks.rank and not (result.num_samples and forward.measures):
+        _log.warning("the evaluation has nothing to average: %s", result)
+    return result

@@ -1,0 +1,50 @@
+"""The states of random generators, as values that `weights_only=True` loads."""
+
+import random
+from typing import Any
+
+import numpy as np
+import torch
+
+from sampletables.pipeline.training.nested import map_leaves
+
+Generator = torch.Generator | np.random.Generator | random.Random
+
+
+def state_of(generator: Generator) -> Any:
+    if isinstance(generator, torch.Generator):
+        return generator.get_state()
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    return _without_arrays(generator.bit_generator.state)
+
+
+def restore(generator: Generator, state: Any) -> None:
+    if isinstance(generator, torch.Generator):
+        generator.set_state(state)
+    elif isinstance(generator, random.Random):
+        generator.setstate(state)
+    else:
+        generator.bit_generator.state = state
+
+
+def global_states() -> dict[str, Any]:
+    """Those that dropout, `random` and `numpy.random` draw from in this process."""
+    return {
+        "python": random.getstate(),
+        "numpy": _without_arrays(np.random.get_state(legacy=False)),
+        "torch": torch.get_rng_state(),
+        "cuda": torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None,
+    }
+
+
+def restore_globals(states: dict[str, Any]) -> None:
+    random.setstate(states["python"])
+    np.random.set_state(states["numpy"])
+    torch.set_rng_state(states["torch"])
+    if states["cuda"] is not None and torch.cuda.is_available():
+        torch.cuda.set_rng_state(states["cuda"])
+
+
+def _without_arrays(state: Any) -> Any:
+    return map_leaves(lambda value: value.tolist() if isinstance(value, np.ndarray) else value, state)

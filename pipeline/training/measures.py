@@ -1,0 +1,113 @@
+"""Losses and metrics as sums over real samples, and the means that come of them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from sampletables.pipeline.loading.batch import Batch
+from sampletables.pipeline.training.tensors import TensorBatch
+
+#: (the model's output, the batch) -> one value for each sample.
+Measure = Callable[[Any, Batch], torch.Tensor]
+LOSS = "loss"
+
+
+@dataclass(frozen=True)
+class PerFrame:
+    """A loss or metric whose samples are the real time steps of `stream`, so that its values are (B, T)."""
+
+    stream: str
+    function: Measure
+
+    def __call__(self, output: Any, batch: Batch) -> torch.Tensor:
+        return self.function(output, batch)
+
+
+def named_measures(loss: Measure | None, metrics: Mapping[str, Measure] | None) -> dict[str, Measure]:
+    if metrics is not None and (not isinstance(metrics, Mapping) or LOSS in metrics):
+        raise ValueError(f"metrics={metrics!r} is impossible; map names other than {LOSS!r} to functions")
+    measures = ({} if loss is None else {LOSS: loss}) | dict(metrics or {})
+    for name, measure in measures.items():
+        if not callable(measure):
+            raise TypeError(f"{name!r} is {measure!r}; give a function of (output, batch)")
+    return measures
+
+
+def count(measure: Measure, batch: Batch) -> int:
+    """This rank's real samples, as `measure` counts them."""
+    if not isinstance(measure, PerFrame):
+        return batch.num_samples
+    if measure.stream not in batch.lengths:
+        raise ValueError(f"PerFrame({measure.stream!r}, ...) names none of the streams {list(batch.lengths)}")
+    return int(batch.lengths[measure.stream].sum())
+
+
+def row_sums(name: str, measure: Measure, output: Any, batch: TensorBatch) -> torch.Tensor:
+    """For each row, the sum of `measure` over its real samples."""
+    values, real = measure(output, batch), None
+    if isinstance(measure, PerFrame):
+        real = batch.mask(measure.stream)
+    elif (gaps := batch.gaps) is not None:
+        real = ~gaps
+    shape = (len(batch.ids),) if real is None else tuple(real.shape)
+    if not isinstance(values, torch.Tensor) or values.shape != shape:
+        found = f"shape {tuple(values.shape)}" if isinstance(values, torch.Tensor) else type(values).__name__
+        raise ValueError(
+            f"{name!r} gave {found}, not a tensor of shape {shape} with a value for each sample; pass "
+            'reduction="none" and sum any further axes, or use PerFrame(stream, ...) for time steps'
+        )
+    values = values.to(torch.promote_types(values.dtype, torch.float32))
+    return values if real is None else torch.where(real, values, 0).reshape(len(values), -1).sum(1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """Means over the real samples of all ranks. A mean of no samples is None."""
+
+    loss: float | None
+    metrics: dict[str, float | None]
+    num_samples: int
+    #: Rows that the loader masked because it could not read them.
+    num_failed: int
+
+    def __str__(self) -> str:
+        means = {LOSS: self.loss, **self.metrics}
+        text = ", ".join(f"{name} {mean:.4g}" for name, mean in means.items() if mean is not None)
+        text = f"{text or 'no metric'} over {self.num_samples} samples" if self.num_samples else "no samples"
+        return text + (f" ({self.num_failed} failed)" if self.num_failed else "")
+
+
+@dataclass
+class Totals:
+    """By measure, the sum of its values and the number of its samples."""
+
+    sums: dict[str, float] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)
+    num_samples: int = 0
+    num_failed: int = 0
+
+    def add(self, other: "Totals") -> None:
+        for name, total in other.sums.items():
+            self.sums[name] = self.sums.get(name, 0.0) + total
+        for name, samples in other.counts.items():
+            self.counts[name] = self.counts.get(name, 0) + samples
+        self.num_samples += other.num_samples
+        self.num_failed += other.num_failed
+
+    def over_ranks(self, sum_ranks: Callable[[list[float]], list[float]]) -> "Totals":
+        """Every rank must have the same measures."""
+        samples, failed, *rest = sum_ranks(
+            [self.num_samples, self.num_failed, *self.counts.values(), *self.sums.values()]
+        )
+        counts = dict(zip(self.counts, map(int, rest), strict=False))
+        return Totals(
+            dict(zip(self.sums, rest[len(counts) :], strict=True)), counts, int(samples), int(failed)
+        )
+
+    def means(self) -> dict[str, Any]:
+        """The fields of a `Result`."""
+        means = {name: self.sums[name] / count if count else None for name, count in self.counts.items()}
+        counts = {"num_samples": self.num_samples, "num_failed": self.num_failed}
+        return {"loss": means.pop(LOSS, None), "metrics": means, **counts}

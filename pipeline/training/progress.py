@@ -1,0 +1,73 @@
+"""How fast training goes, for a callback and a progress bar."""
+
+import operator
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from sampletables.pipeline.loading.batch import Batch
+from sampletables.pipeline.loading.loader import Loader
+from sampletables.pipeline.training.step import StepResult
+
+_RECENT_STEPS = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress(StepResult):
+    """The step just taken, which is number `step` of its epoch's `num_steps`, counting from 0."""
+
+    epoch: int
+    step: int
+    num_steps: int
+    #: Over the epoch's last 50 steps: all ranks' samples, and this rank's share of time waiting for data.
+    samples_per_second: float
+    wait_share: float
+
+
+class Pace:
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+        self._marks = deque([(time.perf_counter(), loader.stats.wait_seconds, 0)], _RECENT_STEPS + 1)
+
+    def progress(self, result: StepResult, batch: Batch) -> Progress:
+        now = time.perf_counter(), self._loader.stats.wait_seconds, self._marks[-1][2] + result.num_samples
+        self._marks.append(now)
+        seconds, waited, samples = map(operator.sub, now, self._marks[0])
+        return Progress(
+            **vars(result),
+            epoch=batch.epoch,
+            step=batch.step,
+            num_steps=len(self._loader),
+            samples_per_second=samples / seconds,
+            wait_share=waited / seconds,
+        )
+
+
+@contextmanager
+def progress_bar(shown: bool) -> Iterator[Callable[[Progress], None]]:
+    """Yield a function that draws a bar on stderr, if that is a terminal."""
+    if not (shown and sys.stderr.isatty()):
+        yield lambda progress: None
+        return
+    import rich.console
+    import rich.progress
+
+    columns = ("{task.description}", rich.progress.BarColumn(None), "{task.fields[figures]}")
+    console = rich.console.Console(stderr=True)
+    with rich.progress.Progress(*columns, console=console, redirect_stdout=sys.stdout.isatty()) as bar:
+        task = bar.add_task("", total=None, figures="")
+
+        def draw(now: Progress) -> None:
+            loss = "no samples" if now.loss is None else f"loss {now.loss:.4g}"
+            bar.update(
+                task,
+                description=f"epoch {now.epoch}, step {now.step + 1}/{now.num_steps}",
+                completed=now.step + 1,
+                total=now.num_steps,
+                figures=f"{loss}, {now.samples_per_second:,.0f} samples/s, {now.wait_share:.0%} waiting",
+            )
+
+        yield draw

@@ -1,0 +1,211 @@
+"""`Trainer`: updates that weigh every real sample alike, one batch at a time or over a loader."""
+
+import logging
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+
+from sampletables.atomic import StrPath
+from sampletables.pipeline.loading.batch import Batch
+from sampletables.pipeline.loading.loader import Loader
+from sampletables.pipeline.settings import require_int
+from sampletables.pipeline.training.checkpoint import load_checkpoint, save_checkpoint
+from sampletables.pipeline.training.evaluator import evaluate
+from sampletables.pipeline.training.forward import Forward, Precision
+from sampletables.pipeline.training.measures import LOSS, Measure, Result, Totals, named_measures
+from sampletables.pipeline.training.progress import Pace, Progress, progress_bar
+from sampletables.pipeline.training.ranks import Ranks, place
+from sampletables.pipeline.training.step import Step, StepResult
+from sampletables.pipeline.training.updates import Updates
+
+_log = logging.getLogger("sampletables")
+
+
+@dataclass
+class History:
+    """The totals of each epoch, which a checkpoint keeps so that a resumed run reports the same."""
+
+    epochs: dict[int, Totals] = field(default_factory=dict)
+
+    def state_dict(self) -> dict[int, Any]:
+        return {epoch: asdict(totals) for epoch, totals in self.epochs.items()}
+
+    def load_state_dict(self, state: Mapping[int, Any]) -> None:
+        self.epochs = {epoch: Totals(**totals) for epoch, totals in state.items()}
+
+
+class Trainer:
+    """`loss` and each of `metrics` take (output, batch) and give one value for each sample.
+
+    The output is `forward(model, batch)`, by default `model(batch)`. With `initial_state`, both also take a
+    recurrent state and return (output, new state). `schedulers` step after each update. `extras` are further
+    parts for the checkpoint. Under torchrun this joins the process group, and copies rank 0's model to all.
+    """
+
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        optimizers: Optimizer | Sequence[Optimizer],
+        loss: Measure,
+        metrics: Mapping[str, Measure] | None = None,
+        *,
+        forward: Callable[..., Any] | None = None,
+        initial_state: Callable[[int], Any] | None = None,
+        state_axis: int = 0,
+        schedulers: LRScheduler | Sequence[LRScheduler] = (),
+        clip_norm: float | None = None,
+        micro_batch_rows: int | None = None,
+        precision: Precision = "float32",
+        device: str | torch.device | None = None,
+        extras: Mapping[str, Any] | None = None,
+    ) -> None:
+        optimizers = list(optimizers) if isinstance(optimizers, Sequence) else [optimizers]
+        self._schedulers = list(schedulers) if isinstance(schedulers, Sequence) else [schedulers]
+        _check_parts(model, optimizers, loss, self._schedulers)
+        self.model, self.device = model, place(model, device)
+        self._forward = Forward(
+            model=model,
+            measures=named_measures(loss, metrics),
+            call=forward,
+            initial_state=initial_state,
+            state_axis=state_axis,
+            micro_batch_rows=micro_batch_rows,
+            precision=precision,
+            device=self.device,
+        )
+        self._ranks, self._state, self._history = (
+            Ranks.join(self.device),
+            self._forward.new_state(),
+            History(),
+        )
+        scaled = precision == "float16"
+        self._updates = Updates(model, optimizers, self.device, self._ranks, clip_norm, scaled=scaled)
+        self._parts = {
+            "model": model,
+            "history": self._history,
+            **{f"optimizer {number}": optimizer for number, optimizer in enumerate(optimizers)},
+            **{f"scheduler {number}": scheduler for number, scheduler in enumerate(self._schedulers)},
+            **({"scaler": self._updates.scaler} if scaled else {}),
+            **({"recurrent state": self._state} if self._state else {}),
+        }
+        if taken := {*self._parts, "loader"} & set(extras or {}):
+            raise ValueError(f"extras cannot be named {sorted(taken)}, as the trainer's own parts are")
+        self._parts |= extras or {}
+
+    @property
+    def rank(self) -> int:
+        return self._ranks.rank
+
+    def step(self, batch: Batch, *, outputs: bool | str | Sequence[str] = False) -> StepResult:
+        """One update, from every rank's share of a step. Every rank must call this, also with an empty batch.
+
+        `outputs` asks for the model's output: all of it, or these keys of a dict.
+        """
+        if not self.model.training:
+            self.model.train()
+        totals, norm, updated = self._forward.counted(batch), None, False
+        # Counted afresh, because the plan's global count does not know of other ranks' failures.
+        [samples] = self._ranks.sum([totals.counts[LOSS]])
+        step = Step(self._forward, self._state, totals, samples, outputs)
+        parts = list(self._forward.micro_batches(batch))
+        if samples:
+            self._updates.backward([partial(step.loss, part) for part in parts])
+        else:
+            with torch.no_grad():  # Other measures may count other streams.
+                for part in parts:
+                    step.loss(part)
+        totals = step.totals(self._ranks)
+        if not math.isfinite(totals.sums[LOSS]):
+            raise step.error("loss", batch, self._ranks)
+        if samples:
+            norm = self._updates.gradient_norm()
+            updated = self._updates.apply(norm)
+            if not (updated or self._updates.scaler.is_enabled()):
+                raise step.error("gradient", batch, self._ranks)
+        elif not self.rank:
+            _log.warning(
+                "epoch %d, step %d has no real sample, so nothing is updated", batch.epoch, batch.step
+            )
+        for scheduler in self._schedulers if updated else ():
+            scheduler.step()
+        if not batch.step or batch.epoch not in self._history.epochs:
+            self._history.epochs[batch.epoch] = Totals()
+        self._history.epochs[batch.epoch].add(totals)
+        return step.result(totals, updated, None if norm is None else float(norm))
+
+    def fit(
+        self,
+        loader: Loader,
+        epochs: int = 1,
+        *,
+        checkpoint: StrPath | None = None,
+        checkpoint_steps: int | None = None,
+        on_step: Callable[[Progress], object] | None = None,
+        on_epoch: Callable[[int, Result], object] | None = None,
+        progress: bool = True,
+    ) -> list[Result]:
+        """Train until the loader has finished `epochs` epochs in all, and return the means of each.
+
+        The run resumes from `checkpoint` if that exists, and saves it after each epoch and every
+        `checkpoint_steps` steps of one. The callbacks run on every rank, before the save.
+        """
+        require_int("epochs", epochs, 0)
+        if checkpoint_steps is not None:
+            require_int("checkpoint_steps", checkpoint_steps)
+            if checkpoint is None:
+                raise ValueError("checkpoint_steps needs a file to save to; pass checkpoint=")
+        self._ranks.require_share(loader)
+        if checkpoint is not None and any(self._ranks.gather(os.path.exists(checkpoint))):
+            self.load(checkpoint, loader)
+        with loader, progress_bar(progress and not self.rank) as draw:
+            while (epoch := loader.epoch) < epochs:
+                pace = Pace(loader)
+                for batch in loader:
+                    now = pace.progress(self.step(batch), batch)
+                    draw(now)
+                    if on_step:
+                        on_step(now)
+                    if checkpoint is not None and checkpoint_steps and not loader.step % checkpoint_steps:
+                        self.save(checkpoint, loader)
+                if loader.epoch == epoch:
+                    raise RuntimeError("on_step moved or closed the training loader; give it one of its own")
+                if on_epoch:
+                    on_epoch(epoch, Result(**self._history.epochs.get(epoch, Totals()).means()))
+                if checkpoint is not None:
+                    self.save(checkpoint, loader)
+        return [Result(**totals.means()) for totals in self._history.epochs.values()]
+
+    def evaluate(self, loader: Loader) -> Result:
+        """What an `Evaluator` with this model, loss and metrics gives."""
+        return evaluate(self._forward, loader)
+
+    def save(self, path: StrPath, loader: Loader) -> None:
+        """Write a checkpoint of the whole run. Every rank must call this."""
+        save_checkpoint(path, {**self._parts, "loader": loader})
+
+    def load(self, path: StrPath, loader: Loader) -> None:
+        """Go on from a checkpoint, which may come from another world size or device."""
+        load_checkpoint(path, {**self._parts, "loader": loader})
+
+
+def _check_parts(
+    model: object, optimizers: Sequence[object], loss: object, schedulers: Sequence[object]
+) -> None:
+    if not isinstance(model, torch.nn.Module) or isinstance(model, DistributedDataParallel):
+        raise TypeError(f"the model is a {type(model).__name__}; give a plain Module, which gets its own DDP")
+    if not optimizers or not all(isinstance(optimizer, Optimizer) for optimizer in optimizers):
+        raise TypeError(
+            f"optimizers={optimizers!r} is impossible; give one torch optimiser or a list of them"
+        )
+    if loss is None:
+        raise TypeError("training needs a loss; give a function of (output, batch)")
+    if any(isinstance(scheduler, ReduceLROnPlateau) for scheduler in schedulers):
+        raise ValueError("ReduceLROnPlateau needs a metric; step it in on_epoch, and list it in extras")
