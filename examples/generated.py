@@ -1,0 +1,107 @@
+"""The made-up clips and recordings that the examples learn from, and the options that they share."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import av
+import numpy as np
+
+import sampletables as st
+from sampletables.pipeline import Corpus
+
+SIDE, FPS, RATE = 32, 25, 8000
+
+
+def options(description, *, items, epochs):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--items", type=int, default=items, help="how many files to generate")
+    parser.add_argument("--epochs", type=int, default=epochs)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", default="cpu")
+    return parser
+
+
+def run(main, parser):
+    """Call `main(args, folder)` with a folder for the generated files, which is removed afterwards."""
+    with tempfile.TemporaryDirectory() as folder:
+        main(parser.parse_args(), Path(folder))
+
+
+def moving_blobs(folder, count, seed):
+    """A blob drifts left or right and wraps around. It starts anywhere, so no single frame tells which."""
+    rng = np.random.default_rng(seed)
+    for number in range(count):
+        label, speed = ("left", -1) if number % 2 else ("right", 1)
+        xs = rng.uniform(0, SIDE) + speed * rng.uniform(1, 2.5) * np.arange(16)
+        y, colour = rng.uniform(6, SIDE - 6), rng.uniform(120, 230, 3)
+        write_clip(folder / label / f"{number}.mp4", [blob(x, y, colour, rng) for x in xs])
+    return Corpus.scan(folder)
+
+
+def flashes_and_beeps(folder, count, seed):
+    """A blob flashes and a tone beeps, both at random: either together, or each to a pattern of its own."""
+    rng = np.random.default_rng(seed)
+    for number in range(count):
+        flashes = rng.permutation(32) % 2
+        label, beeps = ("together", flashes) if number % 2 else ("apart", rng.permutation(flashes))
+        (x, y), colour = rng.uniform(6, SIDE - 6, 2), rng.uniform(120, 230, 3)
+        loudness = beeps.repeat(RATE // FPS)
+        sound = loudness * tone(np.full(len(loudness), rng.uniform(400, 2000)))
+        pictures = [blob(x, y, colour * flash, rng) for flash in flashes]
+        write_clip(folder / label / f"{number}.mp4", pictures, sound + rng.normal(0, 0.01, len(sound)))
+    return Corpus.scan(folder)
+
+
+def glides(folder, count, seed):
+    """Tones that glide up or down, with pauses, and two alignments.
+
+    `sound` is "up", "down" or "pause". `latest` is the last glide so far, which a pause does not change.
+    """
+    rng, lines = np.random.default_rng(seed), {"sound": ["#!MLF!#"], "latest": ["#!MLF!#"]}
+    for number in range(count):
+        pieces, segments = [], []
+        for name in rng.choice(["up", "down"], rng.integers(2, 6)):
+            pitches = np.linspace(rng.uniform(300, 800), rng.uniform(2500, 3500), rng.integers(1600, 2800))
+            pieces += [tone(pitches if name == "up" else pitches[::-1]), np.zeros(rng.integers(2400, 4800))]
+            segments += [{"sound": name, "latest": name}, {"sound": "pause", "latest": name}]
+        sound = np.concatenate(pieces)
+        with st.wav.Writer(folder / f"{number}.wav", sample_rate=RATE, num_channels=1) as writer:
+            writer.write((sound + rng.normal(0, 0.01, len(sound)))[None].astype(np.float32))
+        ticks = np.cumsum([0, *map(len, pieces)]) * (10_000_000 // RATE)
+        for column, text in lines.items():
+            rows = [f"{ticks[n]} {ticks[n + 1]} {labels[column]}" for n, labels in enumerate(segments)]
+            text += [f'"*/{number}.lab"', *rows, "."]
+    corpus = Corpus.scan(folder)
+    for column, text in lines.items():
+        (folder / f"{column}.mlf").write_text("\n".join(text) + "\n")
+        corpus = corpus.join(folder / f"{column}.mlf", name=column)
+    return corpus
+
+
+def tone(hertz):
+    return 0.3 * np.sin(2 * np.pi * np.cumsum(hertz) / RATE)
+
+
+def blob(x, y, colour, rng):
+    rows, columns = np.ogrid[:SIDE, :SIDE]
+    distances = (rows - y) ** 2 + ((columns - x + SIDE / 2) % SIDE - SIDE / 2) ** 2
+    return (np.exp(-distances / 24)[..., None] * colour + rng.uniform(0, 25, (SIDE, SIDE, 1))).astype(
+        np.uint8
+    )
+
+
+def write_clip(path, pictures, sound=None):
+    path.parent.mkdir(exist_ok=True)
+    with av.open(path, "w") as container:
+        video = container.add_stream("libx264", FPS, {"preset": "veryfast"}, width=SIDE, height=SIDE)
+        video.codec_context.thread_count = 1
+        if sound is not None:
+            audio = container.add_stream("aac", RATE, {"aac_coder": "fast"}, layout="mono")
+            frame = av.AudioFrame.from_ndarray(sound[None].astype(np.float32), "fltp", "mono")
+            frame.sample_rate, frame.pts = RATE, 0
+            container.mux([*audio.encode(frame), *audio.encode(None)])
+        for picture in pictures:
+            frame = av.VideoFrame.from_ndarray(picture, "rgb24").reformat(format="yuv420p", threads=1)
+            container.mux(video.encode(frame))
+        container.mux(video.encode(None))
