@@ -1,5 +1,6 @@
 """Opening FFmpeg's decoders from a description, and handing them packets."""
 
+from functools import cache
 from typing import Any
 
 import av
@@ -27,10 +28,15 @@ def require_decodable(track: Track) -> None:
             raise MalformedError(f"{track.place} has {entry.num_channels} channels at {entry.sample_rate} Hz")
 
 
+@cache
+def _decoder_named(name: str) -> av.Codec:
+    return av.Codec(name, "r")
+
+
 def open_codec(description: Description) -> Any:
     """A new decoder. A used one would carry over colour tags and noise state; threads would hang a fork."""
     codec = CODECS[description.codec]
-    context: Any = av.CodecContext.create(codec.decoder or codec.name, "r")
+    context: Any = av.CodecContext.create(_decoder_named(codec.decoder or codec.name))
     context.thread_count = 1
     if description.extradata:
         context.extradata = description.extradata
@@ -49,9 +55,11 @@ def open_codec(description: Description) -> Any:
     return context
 
 
-def make_packet(data: Buffer, pts: int | None = None) -> Any:
+def make_packet(data: Buffer, pts: int | None = None, sync: bool = False) -> Any:
     """FFmpeg reads a little past a packet's end, so it gets a padded copy and never our memory."""
     packet = av.Packet(len(data))
     packet.update(data)  # type: ignore[arg-type]
     packet.pts = pts
+    if sync:
+        packet.is_keyframe = True  # Without this flag, PNG adds a picture to the one before.
     return packet

@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sampletables.bitstream.pictures import read_packets
+from sampletables.bitstream.pictures import read_batches
 from sampletables.description import Description
 from sampletables.pipeline.decode import codec
 from sampletables.pipeline.decode.run import Run
@@ -25,6 +26,10 @@ class _Stretch:
     last: int
     first_rank: int
     last_rank: int
+
+    def extend(self, last: int, first_rank: int, last_rank: int) -> None:
+        self.last = max(self.last, last)
+        self.first_rank, self.last_rank = min(self.first_rank, first_rank), max(self.last_rank, last_rank)
 
 
 class FrameReader:
@@ -70,47 +75,37 @@ class FrameReader:
         if wanted:
             with self._track.source.open() as reader:
                 began = time.perf_counter()
-                stretches, keyframes = self._plan(starts, sorted(wanted), reader)
+                stretches, keyframes = _plan(starts, sorted(wanted), reader)
+                run = run if run is not None and _take_over(run, stretches, wanted) else None
+                if reader.source.remote:
+                    self._announce(stretches, run, keyframes, reader)
                 self.read_seconds += time.perf_counter() - began
                 for stretch in stretches:
-                    if run is None or not _can_continue(run, stretch, wanted):
-                        description = self._track.table.entries[self._track.table.descriptions[stretch.start]]
-                        run = Run(
-                            self._track,
-                            starts,
-                            stretch.start,
-                            stretch.first_rank,
-                            self._open_codec(description),
-                        )
+                    run = run or self._start(starts, stretch)
                     stays_open = keep_going and stretch is stretches[-1]
-                    for frame in self._advance(run, stretch, wanted, stays_open, reader, keyframes):
-                        if frame.pts in wanted:
-                            wanted.remove(frame.pts)
-                            yield frame
-                        if stays_open and starts.ranks[frame.pts] >= stretch.last_rank:
-                            run.held[frame.pts] = frame
+                    yield from self._advance(run, stretch, wanted, stays_open, reader, keyframes)
                     run = run if stays_open else None
         if run is not None:
             self._idle[:] = [run]
 
-    @staticmethod
-    def _plan(
-        starts: Starts, samples: list[int], reader: Reader
-    ) -> tuple[list[_Stretch], dict[int, memoryview]]:
-        found, keyframes = starts.find(samples, reader)
-        stretches: list[_Stretch] = []
-        for start, sample, rank in sorted(zip(found, samples, starts.ranks[samples].tolist(), strict=True)):
-            if (
-                stretches
-                and start <= stretches[-1].last + 1
-                and start < starts.bounds(stretches[-1].start)[1]
-            ):
-                known = stretches[-1]
-                known.last = max(known.last, sample)
-                known.first_rank, known.last_rank = min(known.first_rank, rank), max(known.last_rank, rank)
-            else:
-                stretches.append(_Stretch(start, sample, rank, rank))
-        return stretches, keyframes
+    def _start(self, starts: Starts, stretch: _Stretch) -> Run:
+        table = self._track.table
+        decoder = self._open_codec(table.entries[table.descriptions[stretch.start]])
+        return Run(self._track, starts, stretch.start, stretch.first_rank, decoder)
+
+    def _announce(
+        self, stretches: list[_Stretch], run: Run | None, keyframes: dict[int, memoryview], reader: Reader
+    ) -> None:
+        """Let a remote reader fetch the later packets while we decode the earlier ones."""
+        firsts = [run.next if run else stretches[0].start, *(stretch.start for stretch in stretches[1:])]
+        samples = np.concatenate(
+            [
+                np.arange(first + (first in keyframes), stretch.last + 1)
+                for first, stretch in zip(firsts, stretches, strict=True)
+            ]
+        )
+        table = self._track.table
+        reader.expect(table.offsets[samples].tolist(), table.sizes[samples].tolist())
 
     def _advance(
         self,
@@ -121,41 +116,56 @@ class FrameReader:
         reader: Reader,
         keyframes: dict[int, memoryview],
     ) -> Iterator[Any]:
+        """Yield the stretch's pictures, and take them out of `wanted`."""
         starts = Starts.of(self._track)
+        run.hold_from = stretch.last_rank if stays_open else len(starts.ranks)
         # A careful run needs one packet more: a picture shown earlier would be stored right after.
         stop = min(max(stretch.last + 1 + run.careful, run.next + stays_open), run.stop)
         while run.next < stop:
-            for sample, packet in enumerate(self._packets(run.next, stop, reader, keyframes), run.next):
-                run.next = sample + 1
-                may_be_wanted = sample in wanted or (stays_open and starts.ranks[sample] > stretch.last_rank)
-                if not (may_be_wanted or run.careful) and run.syntax.is_disposable(packet):
-                    continue
-                self.packets_decoded += 1
-                configuration = (
-                    starts.configuration_before(sample, packet, reader) if sample == run.start else b""
-                )
-                yield from run.feed(sample, configuration + packet if configuration else packet)
+            for batch in self._batches(run.next, stop, reader, keyframes):
+                if run.next == run.start and (
+                    sets := starts.configuration_before(run.start, batch[0], reader)
+                ):
+                    batch[0] = memoryview(sets + batch[0])
+                packets = run.choose(batch, wanted)
+                self.packets_decoded += len(packets)
+                yield from run.feed(packets, wanted)
             if stays_open and wanted:
                 stop = min(stop + 1, run.stop)
         if run.pending and (wanted or not stays_open):
-            yield from run.drain()
+            yield from run.drain(wanted)
 
-    def _packets(
+    def _batches(
         self, start: int, stop: int, reader: Reader, keyframes: dict[int, memoryview]
-    ) -> Iterator[memoryview]:
-        if start in keyframes:
-            yield keyframes.pop(start)
-            start += 1
-        packets = read_packets(self._track.table, reader, start, stop)
-        for _ in range(start, stop):
-            began = time.perf_counter()
-            packet = next(packets)
+    ) -> Iterator[list[memoryview]]:
+        head = [keyframes.pop(start)] if start in keyframes else []
+        began = time.perf_counter()
+        for batch in read_batches(self._track.table, reader, start + len(head), stop):
             self.read_seconds += time.perf_counter() - began
-            yield packet
+            yield head + batch
+            head, began = [], time.perf_counter()
+        if head:
+            yield head
 
 
-def _can_continue(run: Run, stretch: _Stretch, wanted: set[int]) -> bool:
-    """Whether the run has reached the stretch, and has passed none of its pictures."""
-    if not (run.start <= stretch.start <= run.next and stretch.last < run.stop):
+def _plan(starts: Starts, samples: list[int], reader: Reader) -> tuple[list[_Stretch], dict[int, memoryview]]:
+    """The stretches to decode, in order, and the keyframes that were read to find them."""
+    found, keyframes = starts.find(samples, reader)
+    stretches: list[_Stretch] = []
+    for start, sample, rank in sorted(zip(found, samples, starts.ranks[samples].tolist(), strict=True)):
+        if stretches and start <= stretches[-1].last + 1 and start < starts.bounds(stretches[-1].start)[1]:
+            stretches[-1].extend(sample, rank, rank)
+        else:
+            stretches.append(_Stretch(start, sample, rank, rank))
+    return stretches, keyframes
+
+
+def _take_over(run: Run, stretches: list[_Stretch], wanted: set[int]) -> bool:
+    """Join the stretches that a running decoder has reached, if it has passed none of their pictures."""
+    reached = list(takewhile(lambda s: run.start <= s.start <= run.next and s.last < run.stop, stretches))
+    if not reached or any(sample < run.next and sample not in run.pending for sample in wanted):
         return False
-    return all(sample >= run.next or sample in run.pending for sample in wanted if sample <= stretch.last)
+    for stretch in reached[1:]:
+        reached[0].extend(stretch.last, stretch.first_rank, stretch.last_rank)
+    del stretches[1 : len(reached)]
+    return True

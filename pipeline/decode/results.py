@@ -1,7 +1,8 @@
 """What the decoders return. The names and layouts are torchcodec's."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,8 +28,17 @@ class FrameBatch:
     def __len__(self) -> int:
         return len(self.pts_seconds)
 
-    def __getitem__(self, index: int) -> Frame:
-        return Frame(self.data[index], float(self.pts_seconds[index]), float(self.duration_seconds[index]))
+    @overload
+    def __getitem__(self, key: int) -> Frame: ...
+    @overload
+    def __getitem__(self, key: slice) -> "FrameBatch": ...
+    def __getitem__(self, key: int | slice) -> "Frame | FrameBatch":
+        if isinstance(key, slice):
+            return FrameBatch(self.data[key], self.pts_seconds[key], self.duration_seconds[key])
+        return Frame(self.data[key], float(self.pts_seconds[key]), float(self.duration_seconds[key]))
+
+    def __iter__(self) -> Iterator[Frame]:
+        return (self[index] for index in range(len(self)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,10 +1,10 @@
 """One decoder fed forward from a keyframe, with everything that comes out checked against the table."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import av
 
-from sampletables.bitstream.bits import Buffer
 from sampletables.bitstream.nal import NalSyntax
 from sampletables.bitstream.pictures import syntax_at
 from sampletables.errors import DecodeError
@@ -22,7 +22,7 @@ class Run:
     """Packets carry their sample number as their pts, so that output is matched by identity."""
 
     def __init__(self, track: Track, starts: Starts, start: int, first_rank: int, codec: Any) -> None:
-        self._place, self._ranks, self._codec = track.place, starts.ranks, codec
+        self._place, self._ranks, self._sync, self._codec = track.place, starts.ranks, track.table.sync, codec
         self.syntax = syntax_at(track.table, start)
         self.start = self.next = start
         self.stop = starts.bounds(start)[1]
@@ -35,25 +35,44 @@ class Run:
         self.pending: dict[int, int] = {}
         #: Pictures that came out before they were asked for, by sample.
         self.held: dict[int, Any] = {}
+        #: The rank from which pictures are decoded and held, though not wanted yet.
+        self.hold_from = len(starts.ranks)
 
-    def feed(self, sample: int, data: Buffer) -> list[Any]:
-        rank = int(self._ranks[sample])
-        if rank >= self._first_rank:
-            self.pending[sample] = rank
-        try:
-            # An empty packet would end the stream.
-            frames = self._codec.decode(make_packet(data, sample)) if len(data) else []
-        except av.FFmpegError as error:
-            if sample not in self.pending:
-                return []
-            raise self._failure(f"sample {sample} does not decode ({error.strerror})") from error
-        return self._checked(frames) if frames else frames
+    def choose(self, batch: list[memoryview], wanted: set[int]) -> list[tuple[int, int, Any]]:
+        """Take the next samples' data, and return (sample, rank, packet) for those that must be decoded.
 
-    def drain(self) -> list[Any]:
-        """End the run, and return the pictures still inside the decoder."""
+        This is a pass of its own because decoding a picture leaves the interpreter's caches cold.
+        """
+        first, self.next = self.next, self.next + len(batch)
+        ranks, flags = self._ranks[first : self.next].tolist(), self._sync[first : self.next].tolist()
+        is_disposable = self.syntax.is_disposable
+        return [
+            (sample, rank, make_packet(data, sample, sync) if data else None)
+            for sample, rank, sync, data in zip(range(first, self.next), ranks, flags, batch, strict=True)
+            if sample in wanted or rank > self.hold_from or self.careful or not is_disposable(data)
+        ]
+
+    def feed(self, packets: list[tuple[int, int, Any]], wanted: set[int]) -> Iterator[Any]:
+        """Yield the wanted pictures that come out, and take them out of `wanted`."""
+        decode, pending, first_rank = self._codec.decode, self.pending, self._first_rank
+        for sample, rank, packet in packets:
+            if rank >= first_rank:
+                pending[sample] = rank
+            try:
+                frames = () if packet is None else decode(packet)  # An empty packet would end the stream.
+            except av.FFmpegError as error:
+                if rank < first_rank:
+                    continue
+                raise self._failure(f"sample {sample} does not decode ({error.strerror})") from error
+            for frame in frames:
+                if self._accept(frame, wanted):
+                    yield frame
+
+    def drain(self, wanted: set[int]) -> list[Any]:
+        """End the run, and return the wanted pictures still inside the decoder."""
         self.stop = self.next
         try:
-            frames = self._checked(self._codec.decode(None))
+            frames = [frame for frame in self._codec.decode(None) if self._accept(frame, wanted)]
         except av.FFmpegError as error:
             raise self._failure(f"the samples before {self.next} do not decode ({error.strerror})") from error
         if self.pending:
@@ -63,23 +82,28 @@ class Run:
     def _failure(self, what: str) -> DecodeError:
         return DecodeError(f"{self._place}: {what}; the file is damaged")
 
-    def _checked(self, frames: list[Any]) -> list[Any]:
-        good = []
-        for frame in frames:
-            rank = self.pending.pop(frame.pts, None)
-            if rank is None:
-                continue
-            if self.pending and min(self.pending.values()) < rank:
-                missed = min(self.pending, key=self.pending.__getitem__)
+    def _accept(self, frame: Any, wanted: set[int]) -> bool:
+        """Check a picture, hold it if it is early, and say whether it is wanted."""
+        sample, pending = frame.pts, self.pending
+        rank = pending.pop(sample, None)
+        if rank is None:
+            return False
+        for missed in pending:
+            if pending[missed] < rank:
                 raise DecodeError(
-                    f"{self._place}: the table shows sample {missed} before sample {frame.pts}, but the decoder does "
-                    'not: ctts is missing or wrong, or a picture is damaged; try "sampletables repair"'
+                    f"{self._place}: the table shows sample {missed} before sample {sample}, but the decoder "
+                    'does not: ctts is missing or wrong, or a picture is damaged; try "sampletables repair"'
                 )
-            if frame.is_corrupt:
-                raise self._failure(f"sample {frame.pts} decodes with errors")
-            self._tag(frame)
-            good.append(frame)
-        return good
+        if frame.is_corrupt:
+            raise self._failure(f"sample {sample} decodes with errors")
+        if rank >= self.hold_from:
+            self.held[sample] = frame
+        elif sample not in wanted:
+            return False
+        self._tag(frame)
+        is_wanted = sample in wanted
+        wanted.discard(sample)
+        return is_wanted
 
     def _tag(self, frame: Any) -> None:
         """Give a picture the container's colour tags where its stream has none."""

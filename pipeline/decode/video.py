@@ -1,10 +1,12 @@
 """`VideoDecoder`: frames by index or by time."""
 
 import importlib
+import math
 import operator
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import partial
+from numbers import Integral
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -55,8 +57,8 @@ class VideoDecoder:
         self._last_index = -1
 
     def _checked_size(self, size: tuple[int, int]) -> tuple[int, int]:
-        if np.shape(size) != (2,) or min(size) < 1:
-            raise ValueError(f"size must be (height, width), both at least 1, not {size!r}")
+        if np.shape(size) != (2,) or not all(isinstance(side, Integral) and side > 0 for side in size):
+            raise ValueError(f"size must be (height, width), two whole numbers above 0, not {size!r}")
         self._limits.check("side_pixels", max(size), f"{self._place}: size")
         return operator.index(size[0]), operator.index(size[1])
 
@@ -96,8 +98,26 @@ class VideoDecoder:
         ends = np.where(chosen < following, seconds[following], float(self.track.frames.end))
         return FrameBatch(self._pixels(chosen), seconds[chosen], ends - seconds[chosen])
 
+    def get_frame_played_at(self, seconds: Seconds) -> Frame:
+        return self.get_frames_played_at([seconds])[0]
+
+    def get_frames_played_at(self, seconds: Iterable[Seconds]) -> FrameBatch:
+        """The frame on screen at each time."""
+        frames, indices = self.track.frames, []
+        for time in seconds:
+            # As floats, so that the first frame's own `pts_seconds` counts as inside.
+            if not float(frames.start) <= float(as_seconds(time)) < float(frames.end):
+                raise IndexError(
+                    f"{self._place}: no frame plays at {time} s; they run from {float(frames.start):g} to "
+                    f"{float(frames.end):g} s"
+                )
+            indices.append(frames.index_at(time))
+        return self.get_frames_at(indices)
+
     def get_frames_played_in_range(self, start_seconds: Seconds, stop_seconds: Seconds) -> FrameBatch:
         """The frames on screen at any time in the half-open range, as far as the track reaches."""
+        if stop_seconds == math.inf:
+            stop_seconds = max(self.track.frames.end, as_seconds(start_seconds))
         start, stop = as_seconds(start_seconds), as_seconds(stop_seconds)
         if stop < start:
             raise ValueError(f"the range ends at {stop_seconds} s, before it starts at {start_seconds} s")
@@ -127,7 +147,6 @@ class VideoDecoder:
 
     def _allocate(self, count: int, height: int, width: int) -> Pixels:
         """(N, C, H, W), in the memory order that the converter's output is quickest to copy to."""
-        self._limits.check("side_pixels", max(height, width), self._place)
         self._limits.check("decoded_bytes", 3 * count * height * width, f"{self._place}: {count} frames")
         if self.size is not None or any(self.track.orientation):
             return np.empty((count, 3, height, width), np.uint8)
@@ -138,10 +157,13 @@ class VideoDecoder:
         keep_going = bool(len(indices)) and self._reads_forward(indices)
         if self._backend is not None:
             return self._backend.read(indices, self.size, keep_going=keep_going)
+        draw, orientation = thread_converter().draw, self.track.orientation
         # Closed at once on an error, so that a traceback that is kept holds no file open.
         with closing(self._reader.read(indices, keep_going)) as frames:
             for done, (position, frame) in enumerate(frames):
-                height, width = self.size or displayed_size(frame, self.track.orientation)
+                own_size = displayed_size(frame, orientation)
+                self._limits.check("side_pixels", max(own_size), self._place)
+                height, width = self.size or own_size
                 if (height, width) != pixels.shape[2:]:
                     if done:
                         raise UnsupportedError(
@@ -150,7 +172,7 @@ class VideoDecoder:
                         )
                     pixels = self._allocate(len(indices), height, width)
                 try:
-                    thread_converter().draw(frame, self.track.orientation, pixels[position])
+                    draw(frame, orientation, pixels[position])
                 except UnsupportedError as error:
                     raise UnsupportedError(f"{self._place}: {error}") from error
         return pixels

@@ -59,6 +59,8 @@ class H264(NalSyntax):
         return signs is None or any(signs)
 
     def is_disposable(self, packet: Buffer) -> bool:
+        if len(packet) > self.length_size and packet[self.length_size] & 31 == 1:
+            return packet[self.length_size] == 1  # Most packets start with their slice.
         for unit in self.units(packet):
             kind = unit[0] & 31
             if kind <= _IDR or kind in (_SPS, _PPS):

@@ -10,7 +10,24 @@ from sampletables.bitstream.bits import Bits, BitsError, Buffer
 from sampletables.bitstream.syntax import Syntax
 from sampletables.description import Color
 
-_ASPECTS = ["1", "12/11", "10/11", "16/11", "40/33", "24/11", "20/11", "32/11", "80/33", "18/11", "15/11", "64/33", "160/99", "4/3", "3/2", "2"]
+_ASPECTS = [
+    "1",
+    "12/11",
+    "10/11",
+    "16/11",
+    "40/33",
+    "24/11",
+    "20/11",
+    "32/11",
+    "80/33",
+    "18/11",
+    "15/11",
+    "64/33",
+    "160/99",
+    "4/3",
+    "3/2",
+    "2",
+]
 _EXTENDED_ASPECT = 255
 
 

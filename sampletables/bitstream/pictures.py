@@ -1,6 +1,7 @@
 """The few questions about a video track's pictures that its table cannot answer alone."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -16,13 +17,17 @@ _BATCH_SAMPLES = 1024
 MAX_REORDER = 32
 
 
-def read_packets(table: SampleTable, reader: Reader, start: int, stop: int) -> Iterator[memoryview]:
-    """Samples `start` to `stop`, read a few megabytes at a time."""
+def read_batches(table: SampleTable, reader: Reader, start: int, stop: int) -> Iterator[list[memoryview]]:
+    """Samples `start` to `stop`, a few megabytes at a time."""
     while start < stop:
         sizes = table.sizes[start : min(stop, start + _BATCH_SAMPLES)]
         count = max(int(sizes.cumsum().searchsorted(_BATCH_BYTES)), 1)
-        yield from reader.read_ranges(table.offsets[start : start + count].tolist(), sizes[:count].tolist())
+        yield reader.read_ranges(table.offsets[start : start + count].tolist(), sizes[:count].tolist())
         start += count
+
+
+def read_packets(table: SampleTable, reader: Reader, start: int, stop: int) -> Iterator[memoryview]:
+    return chain.from_iterable(read_batches(table, reader, start, stop))
 
 
 def read_packet(table: SampleTable, reader: Reader, sample: int) -> bytes:

@@ -30,9 +30,8 @@ class VideoSpec:
     def add_to(self, container):
         default = {"libx264": H264, "libx265": HEVC}.get(self.codec, {})
         stream = container.add_stream(self.codec, self.rate, dict(self.options or default))
-        stream.width, stream.height, stream.pix_fmt = self.width, self.height, self.pix_fmt
-        stream.codec_context.thread_count = 1
-        for name, value in self.attributes.items():
+        picture = {"width": self.width, "height": self.height, "pix_fmt": self.pix_fmt, "thread_count": 1}
+        for name, value in (picture | self.attributes).items():
             setattr(stream.codec_context, name, value)
         return stream
 
