@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Iterable
 from fractions import Fraction
 
+import numpy as np
+
 from sampletables.errors import MalformedError, UnsupportedError
 from sampletables.media import Media
 from sampletables.mp4.boxes import Kept, body_of, kept_in
@@ -43,6 +45,12 @@ def _check_track(track: Track) -> None:
     for entry in track.table.entries:
         if entry.raw[4:8] != entry.fourcc.encode("latin-1") or len(entry.raw) < 8:
             raise UnsupportedError(f"{track.place}: its {entry.codec} description is not an MP4 sample entry")
+    rows = track.table.rows
+    if track.description.is_pcm:
+        # Readers take the size of a sample that lasts one tick from the description, not from stsz.
+        frame_bytes = np.array([entry.block_bytes for entry in track.table.entries])[rows.descriptions]
+        if ((rows.sizes != frame_bytes) & ((rows.sizes == 1) | (rows.durations == 1).all())).any():
+            raise MalformedError(f"{track.place}: its samples are not the size of a frame of its PCM")
 
 
 def _refuse_located_items(media: Media, boxes: Iterable[Kept]) -> None:

@@ -20,12 +20,12 @@ def _without_hidden_tail(track: Track) -> Track:
         return (
             track if track.edits[-1].start_ticks is not None else shown_as(track, track.table, track.segments)
         )
+    for last in track.segments[-1:]:
+        if last.start_ticks + last.duration * track.timescale >= track.table.end_dts:
+            return shown_as(track, track.table, track.segments)
+        track = on_sample_grid(track) if track.kind == "audio" else track
     if not track.segments:
         return shown_as(track, cut_table(track, 0, 0), [])
-    last = track.segments[-1]
-    if last.start_ticks + last.duration * track.timescale >= track.table.end_dts:
-        return shown_as(track, track.table, track.segments)
-    track = on_sample_grid(track) if track.kind == "audio" else track
     ends = [segment.start_ticks + to_units(segment.duration, track.timescale) for segment in track.segments]
     if max(ends) > ends[-1]:
         raise UnsupportedError(
