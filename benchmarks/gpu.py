@@ -23,12 +23,12 @@ def run() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         films = gpu_clips.make_films(folder)
-        gpu_clips.report_decoders(folder, films, cores)
-        gpu_clips.report_4k(films)
-        if not (importlib.util.find_spec("torch") and importlib.import_module("torch").cuda.is_available()):
-            print("\nThe rest needs torch with CUDA.")
-            return
-        from benchmarks import gpu_torch
+        if importlib.util.find_spec("torch") and importlib.import_module("torch").cuda.is_available():
+            from benchmarks import gpu_torch
 
-        gpu_torch.report_data_loader(folder, films, cores)
-        gpu_torch.report_training(folder, films, cores)
+            gpu_torch.report_data_loader(folder, films, cores)
+            gpu_torch.report_training(folder, films, cores)
+        else:
+            print("\nThe DataLoader and training are not measured, since they need torch with CUDA.")
+        gpu_clips.report_4k(films)
+        gpu_clips.report_decoders(folder, films, cores)

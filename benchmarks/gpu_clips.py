@@ -12,31 +12,32 @@ from unittest import mock
 import av
 import numpy as np
 
+from benchmarks.harness import CORPUS
 from sampletables.gpu import clips, decoded, devices, driver, session
 from sampletables.gpu.decoder_pool import DecoderPool
 from sampletables.gpu.pictures import Framing, Levels
 from sampletables.pipeline import ByCount, Corpus, Loader, Video, VideoDecoder
 from sampletables.pipeline.decode.frames import FrameReader
-from tests.support.paths import CORPUS
 from tests.support.signals import barcode_picture
 
 MEAN, STD = 0.45, 0.225
 RECIPE = Video(16, stride=4, short_side=256, crop=(224, 224), flip=0.5, dtype="float16", mean=MEAN, std=STD)
 SIZES = {"256p": (256, 456), "720p": (720, 1280), "1080p": (1080, 1920)}
 ENCODERS = {"h264": ("libx264", {}), "hevc": ("libx265", {"x265-params": "log-level=none"})}
+FILMS = [*(("h264", size) for size in SIZES), ("hevc", "1080p")]
 FOOTAGE = CORPUS / "clips" / "bunny_1280x720.mp4"
-SECONDS = 2.0
+SECONDS = 1.5
 
 
 def make_films(folder):
-    """The same 5 s at each size, in each codec: {(codec, size): path}, and a few frames of it at 4K."""
+    """The same 5 s as each of `FILMS`: {(codec, size): path}, and a few frames of it at 4K."""
     if FOOTAGE.exists():
         with av.open(FOOTAGE) as container:
             pictures = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
     else:
         print("The public corpus is absent, so the films are of a synthetic pattern, which decodes faster.")
         pictures = [barcode_picture(number, 640, 360) for number in range(132)]
-    jobs = {(codec, name): (codec, size, pictures) for codec in ENCODERS for name, size in SIZES.items()}
+    jobs = {(codec, name): (codec, SIZES[name], pictures) for codec, name in FILMS}
     jobs["h264", "4K"] = ("h264", (2160, 3840), pictures[:16])
     with ThreadPoolExecutor() as pool:
         return dict(zip(jobs, pool.map(lambda job: _encode(folder, *job), jobs.values()), strict=True))
@@ -95,7 +96,7 @@ def report_decoders(folder, films, cores):
         print(f"\nNVDEC is not measured, since {problem}")
         return
     print("\nClips per second on the device, decoded by the CPU and by NVDEC")
-    for codec, size in itertools.product(ENCODERS, SIZES):
+    for codec, size in FILMS:
         corpus, cells = Corpus.scan(many_files(folder, [films[codec, size]], 256)), []
         forget_decoders()
         for workers in sorted({2, cores}):

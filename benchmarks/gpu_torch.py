@@ -9,8 +9,8 @@ from av.video.reformatter import VideoReformatter
 from torch import nn
 
 from benchmarks.gpu_clips import MEAN, RECIPE, STD, endless, forget_decoders, many_files
+from benchmarks.harness import CORPUS
 from sampletables.pipeline import ByCount, Corpus, Loader
-from tests.support.paths import CORPUS
 
 BATCH = 16
 SMALL_CLIPS = ("action_340x256_a.mp4", "action_340x256_b.mp4", "bikes_640x272.mp4")

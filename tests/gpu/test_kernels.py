@@ -29,7 +29,9 @@ def test_every_matrix_range_orientation_and_flip(session, pixel_format):
     assert video_error(session, shots, "float32") < EXACT
 
 
-@pytest.mark.parametrize("size", [(1, 1), (1, 40), (33, 1), (8, 128), (9, 129), (17, 700), (300, 5), (24, 16)])
+@pytest.mark.parametrize(
+    "size", [(1, 1), (1, 40), (33, 1), (8, 128), (9, 129), (17, 700), (300, 5), (24, 16)]
+)
 def test_sizes_on_either_side_of_a_tile(session, size):
     assert video_error(session, [*varied_shots(24, size, seed=sum(size))], "float32") < EXACT
 
@@ -63,10 +65,10 @@ def test_log_mel_in_several_pieces(session, monkeypatch):
     assert selfcheck.log_mel_error(session) < 1e-3
 
 
-def test_only_the_cropped_part_of_a_picture_is_sent():
+def test_the_host_sends_only_the_cropped_part_of_a_picture():
     layout = lay_out(Picture("yuv420p", 256, 340), Framing(Orientation(), (256, 340), (16, 58), (224, 224)))
     assert layout.size_bytes == 224 * 224 * 3 // 2
 
 
-def test_a_shrink_that_overflows_a_tile_is_declined():
+def test_a_shrink_that_overflows_a_tile_is_left_to_the_host():
     assert lay_out(Picture("yuv420p", 16, 4096), Framing.whole((8, 2))) is None
