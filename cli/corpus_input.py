@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import click
@@ -14,6 +15,7 @@ from sampletables.pipeline.corpus.finding import is_listing_file
 from sampletables.pipeline.corpus.index import is_index
 from sampletables.pipeline.corpus.pools import processes_on_demand
 from sampletables.pipeline.corpus.request import locate
+from sampletables.stores.locations import as_location
 
 _REJECTED_SHOWN = 20
 _MOST_PROCESSES = 16
@@ -35,13 +37,24 @@ def refusals() -> Iterator[None]:
 
 def scan(sources: Sequence[str], *, workers: int | None = None, **options: Any) -> Corpus:
     """A long scan is shared among `workers` processes, by default one for each core."""
-    workers = workers or min(os.cpu_count() or 1, _MOST_PROCESSES)
-    pool = processes_on_demand(workers) if workers > 1 else nullcontext()
-    with pool as executor, progress_bar("indexing") as update, refusals():
+    with scanning_pool(workers) as executor, progress_bar("indexing") as update, refusals():
         options |= {"executor": executor, "progress": update}
-        if len(sources) > 1 and all(is_listing_file(source) or is_index(source) for source in sources):
-            return Corpus.concat([Corpus.scan(source, **options) for source in sources])
-        return Corpus.scan(sources[0] if len(sources) == 1 else sources, **options)
+        return joined([Corpus.scan(source, **options) for source in separate_scans(sources)])
+
+
+def scanning_pool(workers: int | None) -> AbstractContextManager[Executor | None]:
+    workers = workers or min(os.cpu_count() or 1, _MOST_PROCESSES)
+    return processes_on_demand(workers) if workers > 1 else nullcontext()
+
+
+def separate_scans(sources: Sequence[str]) -> Sequence[str | Sequence[str]]:
+    """Manifests and indexes are each a corpus of their own; files and folders make one together."""
+    apart = len(sources) == 1 or all(is_listing_file(source) or is_index(source) for source in sources)
+    return sources if apart else [sources]
+
+
+def joined(corpora: list[Corpus]) -> Corpus:
+    return corpora[0] if len(corpora) == 1 else Corpus.concat(corpora)
 
 
 def require_items(corpus: Corpus, sources: Sequence[str]) -> Corpus:
@@ -49,7 +62,9 @@ def require_items(corpus: Corpus, sources: Sequence[str]) -> Corpus:
     lines = [f"{locate(corpus.root, path)}: {reason}" for path, reason in corpus.rejected]
     if not len(corpus):
         others = f" (and {len(lines) - 1} more files were set aside)" if len(lines) > 1 else ""
-        raise MediaError(lines[0] + others if lines else f"{sources[0]}: holds no MP4, WAV or feature files")
+        raise MediaError(
+            lines[0] + others if lines else f"{as_location(sources[0])}: holds no MP4, WAV or feature files"
+        )
     for line in lines[:_REJECTED_SHOWN]:
         click.echo(printable(f"set aside {line}"), err=True)
     if len(lines) > _REJECTED_SHOWN:

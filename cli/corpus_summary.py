@@ -1,12 +1,13 @@
 """`info` on a folder, an index or a manifest."""
 
 import json
-import os
 from typing import Any
 
 import click
 
 from sampletables.cli.output import echo, print_table
+from sampletables.stores.listing import first_bytes, is_folder, is_pattern
+from sampletables.stores.locations import as_location, is_shard
 
 # The same as the corpus's, which `info` on a media file must not pay Arrow's import to learn.
 _LISTING_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet", ".scp")
@@ -17,14 +18,16 @@ _TALLY_VALUES_SHOWN = 6
 
 
 def is_corpus(path: str) -> bool:
-    """Whether `path` is a folder, an index or a manifest, and not one media file."""
-    if not os.path.isfile(path):
-        return os.path.isdir(path)
-    with open(path, "rb") as file:
-        head = file.read(16)
+    """Whether `path` is a folder, a pattern, a shard, an index or a manifest, and not one media file."""
+    path = as_location(path)
+    if is_pattern(path) or is_folder(path):
+        return True
+    if not (head := first_bytes(path, 16)):
+        return False
     # A media file is known by its content, whatever its name; a box size or chunk size has a zero byte.
     binary = head[:4] in (b"RIFF", b"RIFX", b"RF64", b"BW64", b"riff") or head[:1] == b"\0"
-    return head.startswith(_INDEX_MAGIC) or (path.lower().endswith(_LISTING_SUFFIXES) and not binary)
+    by_name = is_shard(path) or path.lower().endswith(_LISTING_SUFFIXES)
+    return head.startswith(_INDEX_MAGIC) or (by_name and not binary)
 
 
 def corpus_summary(source: str, *, by: str | None = None) -> dict[str, Any]:
@@ -34,7 +37,11 @@ def corpus_summary(source: str, *, by: str | None = None) -> dict[str, Any]:
     corpus = scan([source])
     with refusals():
         summary = corpus.summary(by)
-    return {"source": source, **summary, "set_aside": [entry._asdict() for entry in corpus.rejected]}
+    return {
+        "source": as_location(source),
+        **summary,
+        "set_aside": [entry._asdict() for entry in corpus.rejected],
+    }
 
 
 def print_corpus_summary(source: str, *, as_json: bool, by: str | None) -> None:
@@ -42,7 +49,7 @@ def print_corpus_summary(source: str, *, as_json: bool, by: str | None) -> None:
     if as_json:
         click.echo(json.dumps(summary, indent=2))
         return
-    echo(source)
+    echo(summary["source"])
     totals = [name for name in _TOTALS if summary[name] or name in ("items", "files")]
     header = [name.replace("_", " ") for name in (*totals, "hours")]
     groups = [*summary.get("groups", {}).items(), ("total", summary)]

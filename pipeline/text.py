@@ -1,19 +1,21 @@
 """Reading the text files that describe a corpus."""
 
-import os
-from pathlib import Path
+import io
 
 from sampletables.atomic import StrPath
 from sampletables.errors import MalformedError
+from sampletables.stores.locations import as_location
+from sampletables.stores.resolve import open_file
 
 
 def read_text(path: StrPath) -> str:
     """The file as UTF-8, without a byte-order mark, with every line ending as a newline."""
     try:
-        return Path(path).read_text(encoding="utf-8-sig")
+        with io.TextIOWrapper(open_file(path), "utf-8-sig") as file:
+            return file.read()
     except UnicodeDecodeError as error:
         raise MalformedError(
-            f"{os.fspath(path)}: byte {error.start} is not UTF-8 text; save the file as UTF-8"
+            f"{as_location(path)}: byte {error.start} is not UTF-8 text; save the file as UTF-8"
         ) from None
 
 

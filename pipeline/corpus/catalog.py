@@ -15,7 +15,7 @@ from sampletables.media import Media
 from sampletables.pipeline.corpus import schema
 from sampletables.pipeline.corpus.columns import Columns, Slice
 from sampletables.pipeline.corpus.request import locate
-from sampletables.stores.locations import Access
+from sampletables.stores.locations import Access, is_url
 
 # What makes two corpora the same to a saved state. Labels may be corrected and files moved.
 _IDENTITY = ("first_frame", "num_frames", "first_sample", "num_samples", "first_feature", "num_features")
@@ -66,6 +66,14 @@ class Catalog:
     @property
     def is_split(self) -> bool:
         return bool(self.table["clip_offset"].null_count < len(self))
+
+    @cached_property
+    def is_remote(self) -> bool:
+        """Whether items or joined files lie behind URLs. A few rows speak for all: it only sets the pace."""
+        rows = np.linspace(0, len(self) - 1, min(len(self), 8)).astype(np.int64)
+        sources = [self, *map(self.source, schema.source_columns(self.table))]
+        paths = (path for source in sources for path in source.columns.values("path", rows))
+        return any(path and is_url(self.locate(path)) and path not in self.unwritten for path in paths)
 
     def derive(self, table: pa.Table, **changes: Any) -> "Catalog":
         """A catalog of other rows or columns, which remembers this one's classes."""

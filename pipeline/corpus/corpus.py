@@ -15,13 +15,22 @@ from numpy.typing import ArrayLike
 from sampletables.atomic import StrPath
 from sampletables.errors import MediaError
 from sampletables.limits import DEFAULT_LIMITS, Limits
-from sampletables.pipeline.corpus import finding, index, joining, scanning, schema, splitting, subsets
+from sampletables.pipeline.corpus import (
+    finding,
+    index,
+    joining,
+    merging,
+    scanning,
+    schema,
+    splitting,
+    subsets,
+)
 from sampletables.pipeline.corpus.catalog import Catalog, Rejected
 from sampletables.pipeline.corpus.item import Item
-from sampletables.pipeline.corpus.pools import threads_on_demand
-from sampletables.pipeline.corpus.request import locate
+from sampletables.pipeline.corpus.pools import as_finished, threads_on_demand
 from sampletables.pipeline.corpus.summary import summarize
 from sampletables.pipeline.settings import require_choice, require_int, require_positive
+from sampletables.stores.locations import as_location, with_access
 
 _ITEMS_AT_ONCE = 4096
 
@@ -37,7 +46,7 @@ class Corpus:
         cls,
         source: finding.Scannable,
         *,
-        labels: scanning.Labels = "folder",
+        labels: merging.Labels = "folder",
         root: StrPath | None = None,
         previous: "Corpus | StrPath | None" = None,
         frame_period: float = 0.01,
@@ -46,39 +55,40 @@ class Corpus:
         progress: scanning.Progress | None = None,
         limits: Limits = DEFAULT_LIMITS,
     ) -> "Corpus":
-        """Index a folder, a glob, a manifest, a script list, or a list of paths and unwritten edits.
+        """Index a folder, a pattern, a tar shard, a manifest, a script list, or a list of paths and edits.
 
+        Any of them may be a URL.
         `labels` fills the column "label" with each file's folder name, unless a manifest has that column,
         or with a function of its `Path`, which may return a dict of columns. Files that have not changed
         since `previous` are not read. `frame_period` is that of `.npy` features, in seconds. Files are read
         by `executor`, or by `workers` threads if storage is slow, while `progress(done, total)` is called.
         """
         require_int("workers", workers, 0)
-        require_positive("frame_period", frame_period)
-        if not (labels in ("folder", None) or callable(labels)):
-            raise ValueError(f'labels={labels!r} is unknown; use "folder", None or a function of the path')
-        if isinstance(source, str | os.PathLike) and index.is_index(os.fspath(source)):
+        merging.require_labels(labels)
+        if isinstance(source, str | os.PathLike) and index.is_index(source):
             return cls.load(source, root=root)
-        if previous is not None and not isinstance(previous, Corpus):
-            previous = cls.load(previous) if os.path.exists(previous) else None
-        listing = finding.find(source, None if root is None else os.fspath(root))
-        shards = scanning.shards_of(
-            listing, None if previous is None else previous._catalog, frame_period, limits
-        )
+        earlier = previous._catalog if isinstance(previous, Corpus) else previous
+        parts = scanning.Parts(finding.find(source, root), earlier, frame_period, limits)
+        results, done = {}, 0
         with ExitStack() as stack:
             if executor is None and workers > 1:
                 executor = stack.enter_context(threads_on_demand(workers))
-            results = stack.enter_context(closing(scanning.probe_all(shards, executor)))
-            return cls(scanning.merge(listing, results, labels, progress))
+            finished = stack.enter_context(closing(as_finished(scanning.probe_part, parts, executor)))
+            for number, probed in finished:
+                results[number], done = probed, done + len(parts.spans[number])
+                if progress:
+                    progress(done, len(parts.listing.requests))
+        merger = merging.Merger(parts, results.__getitem__, labels)
+        return cls(merger.catalog(pa.concat_tables(merger.tables()).combine_chunks()))
 
     @classmethod
     def load(cls, path: StrPath, *, root: StrPath | None = None) -> "Corpus":
         """Map a saved index. Give `root` if the files have moved and the index has not moved with them."""
-        return cls(index.load_index(os.fspath(path), None if root is None else os.fspath(root)))
+        return cls(index.load_index(as_location(path), None if root is None else as_location(root)))
 
     def save(self, path: StrPath, *, overwrite: bool = True) -> None:
         """Write the index, atomically, as one Arrow IPC file."""
-        index.save_index(self._catalog, os.fspath(path), overwrite=overwrite)
+        index.save_index(self._catalog, as_location(path), overwrite=overwrite)
 
     @property
     def root(self) -> str:
@@ -102,7 +112,7 @@ class Corpus:
     def column(self, name: str) -> list[Any]:
         """One value for each item."""
         values: list[Any] = self._catalog.table[self._catalog.column_named(name)].to_pylist()
-        return [locate(self.root, path) for path in values] if name == "path" else values
+        return list(map(self._catalog.locate, values)) if name == "path" else values
 
     def summary(self, by: str | None = None) -> dict[str, Any]:
         """Totals and spreads as plain JSON; with `by`, also under "groups" for each value of that column."""
@@ -166,14 +176,14 @@ class Corpus:
         """
         require_choice("unmatched", unmatched, ("error", "drop"))
         on = self._catalog.column_named(on)
-        if isinstance(source, str | os.PathLike) and not joining.is_table_file(os.fspath(source)):
+        if isinstance(source, str | os.PathLike) and not joining.is_table_file(as_location(source)):
             source = Corpus.scan(source, labels=None)
         if isinstance(source, Corpus):
             joinable = joining.from_catalog(source._catalog, self.root, on, name)
         elif isinstance(source, Mapping):
             joinable = joining.from_mapping(source, name)
         elif isinstance(source, str | os.PathLike):
-            joinable = joining.from_file(os.fspath(source), on, name)
+            joinable = joining.from_file(as_location(source), on, name)
         else:
             joinable = joining.from_table(pa.table(source), on)
         return Corpus(joining.join(self._catalog, joinable, on, drop=unmatched == "drop"))
@@ -209,13 +219,14 @@ class Corpus:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Another process maps a large index for itself, instead of being sent a copy.
-        if self._catalog.release:
-            return _reload, (self._catalog.index_path, self.root, self.fingerprint)
+        if self._catalog.release and self._catalog.index_path:
+            root = with_access(self.root, self._catalog.access.get(self.root))
+            return _reload, (self._catalog.index_path, root, self.fingerprint)
         return Corpus, (self._catalog,)
 
     def _items(self, first: int, count: int) -> list[Item]:
         rows = self.table.slice(first, count).to_pylist()
-        return [Item(row | {"path": locate(self.root, row["path"])}) for row in rows]
+        return [Item(row | {"path": self._catalog.locate(row["path"])}) for row in rows]
 
 
 def _reload(path: str, root: str, fingerprint: str) -> Corpus:

@@ -1,31 +1,37 @@
-"""Turning a folder, glob, list, manifest or script list into the items to index."""
+"""Turning a folder, prefix, pattern, list, manifest or script list into the files and shards to index."""
 
-import errno
-import glob
 import hashlib
-import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from pathlib import PurePath
 
 from sampletables.atomic import StrPath
+from sampletables.errors import printable
 from sampletables.media import Media
 from sampletables.pipeline.corpus.manifest import MANIFEST_SUFFIXES, list_manifest
-from sampletables.pipeline.corpus.request import UNWRITTEN, Listing, Request, absolute, is_url
+from sampletables.pipeline.corpus.request import UNWRITTEN, Listing, Request, absolute, common_root
 from sampletables.pipeline.corpus.stamp import checksum
 from sampletables.pipeline.features.files import FEATURE_SUFFIXES
 from sampletables.pipeline.features.script import read_script
+from sampletables.stores.listing import expand, fixed_folder, is_folder, is_pattern, walk
+from sampletables.stores.locations import as_location, folder_of, is_shard, is_url
+from sampletables.stores.resolve import status_of, whole_source
+from sampletables.stores.tar import Archive
 
 Scannable = StrPath | Media | Iterable[StrPath | Media]
+#: Picks the files to use among those of a folder, and may note others as (path, reason).
+Chooser = Callable[[list[str], list[tuple[str, str]]], list[str]]
 
 SCRIPT_SUFFIX = ".scp"
-MEDIA_SUFFIXES = frozenset(
+READABLE_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".m4a", ".m4b", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".ismv", ".isma"}
     | {".wav", ".wave", ".bwf", ".rf64", ".w64"}
-    # We read none of these, but a scan that sets them aside with the remedy beats one that omits them.
-    | {".webm", ".mkv", ".avi", ".ogg", ".ogv", ".opus", ".mp3", ".flac", ".aac", ".aif", ".aiff"}
 )
+# We read none of these others, but a scan that sets them aside with the remedy beats one that omits them.
+MEDIA_SUFFIXES = READABLE_SUFFIXES | frozenset(
+    {".webm", ".mkv", ".avi", ".ogg", ".ogv", ".opus", ".mp3", ".flac", ".aac", ".aif", ".aiff"}
+)
+_BESIDE_MEDIA = "lies beside media files, which may be its own, unpacked; to read it, name it as a source"
 
 
 def suffix_of(path: str) -> str:
@@ -34,87 +40,78 @@ def suffix_of(path: str) -> str:
 
 def is_listing_file(path: str) -> bool:
     """Whether the name is that of a manifest or script list."""
-    return suffix_of(path) in MANIFEST_SUFFIXES | {SCRIPT_SUFFIX}
+    return suffix_of(as_location(path)) in MANIFEST_SUFFIXES | {SCRIPT_SUFFIX}
 
 
-def is_pattern(path: str) -> bool:
-    return glob.escape(path) != path and not is_url(path) and not os.path.lexists(path)
+def _items_among(files: list[str], set_aside: list[tuple[str, str]]) -> list[str]:
+    """Feature files that lie beside media or shards describe them, and are items only where there is none."""
+    media = [file for file in files if suffix_of(file) in MEDIA_SUFFIXES]
+    shards = [file for file in files if is_shard(file)]
+    if any(suffix_of(file) in READABLE_SUFFIXES for file in media):
+        set_aside += [(shard, _BESIDE_MEDIA) for shard in shards]
+        return media
+    return shards + media or [file for file in files if suffix_of(file) in FEATURE_SUFFIXES]
 
 
-def find(source: Scannable, root: str | None) -> Listing:
+def find(source: Scannable, root: StrPath | None, choose: Chooser = _items_among) -> Listing:
+    root = None if root is None else as_location(root)
     if not isinstance(source, str | os.PathLike):
-        return _list_all([source] if isinstance(source, Media) else source, root)
-    path = os.fspath(source)
-    if not is_url(path) and not is_pattern(path):
-        os.stat(path)  # A mistyped source is an error, not a corpus of one bad file.
-    if not is_listing_file(path) or os.path.isdir(path) or is_pattern(path):
-        return _list_all([path], root)
+        return _list_all([source] if isinstance(source, Media) else source, root, choose)
+    path = as_location(source)
+    if is_pattern(path) or is_folder(path):
+        return _list_all([path], root, choose)
+    if not is_listing_file(path):
+        _require_usable(path)
+        return _list_all([path], root, choose)
     if suffix_of(path) != SCRIPT_SUFFIX:
         return list_manifest(path, root)
     requests = [Request(entry.path, entry.key, features=entry.frames) for entry in read_script(path)]
-    return replace(Listing.under(root or os.path.dirname(path), requests), features_only=True)
+    return replace(Listing.under(root or folder_of(path), requests), features_only=True)
 
 
-def _list_all(sources: Iterable[StrPath | Media], root: str | None) -> Listing:
+def _require_usable(path: str) -> None:
+    """A mistyped source or a compressed shard is an error, not a corpus of one bad file."""
+    if not is_shard(path):
+        status_of(path)
+        return
+    with whole_source(path).open() as reader:
+        next(Archive(reader).members(), None)
+
+
+def _list_all(sources: Iterable[StrPath | Media], root: str | None, choose: Chooser) -> Listing:
     """Keeps the order of `sources`. Without a `root`, it is the deepest folder that holds them all."""
     paths: list[str] = []
-    folders: set[str] = set()
+    folders: dict[str, None] = {}
     unwritten: dict[str, Media] = {}
     unreadable: list[OSError] = []
+    set_aside: list[tuple[str, str]] = []
     for source in sources:
         if isinstance(source, Media):
             paths.append(_unwritten_path(source))
             unwritten[paths[-1]] = source
             continue
-        path = os.fspath(source)
-        if os.path.isdir(path):
-            folders.add(absolute(path))
-            paths += _walk(absolute(path), unreadable)
-        elif is_pattern(path):
-            fixed = itertools.takewhile(lambda part: glob.escape(part) == part, PurePath(path).parts)
-            folders.add(absolute(os.path.join("", *fixed)))
-            paths += _expand(path, unreadable)
+        path = as_location(source)
+        if is_pattern(path):
+            folders[absolute(fixed_folder(path))] = None
+            files = list(map(absolute, expand(path, unreadable)))
+            # A pattern that ends in a suffix has chosen its files; one that ends in * also matches notes.
+            paths += choose(files, set_aside) if path.endswith(("*", "/", "}")) else files
+        elif not (is_url(path) and _is_named_as_file(path)) and is_folder(path):
+            folders[absolute(path)] = None
+            paths += choose(walk(absolute(path), unreadable), set_aside)
         else:
             paths.append(absolute(path))
-            folders.update([] if is_url(path) else [os.path.dirname(paths[-1])])
-    root = root or (os.path.commonpath(folders) if folders else "")
-    listing = Listing.under(root, [Request(path) for path in paths])
-    return replace(listing, unwritten=unwritten, unreadable=unreadable)
+            folders[os.path.dirname(paths[-1])] = None
+    listing = Listing.under(root or common_root(list(folders)), map(Request, paths))
+    set_aside += [(error.filename, error.strerror or "") for error in unreadable]
+    prefix = os.path.join(listing.root, "")
+    set_aside = [(printable(path.removeprefix(prefix)), reason) for path, reason in set_aside]
+    return replace(listing, unwritten=unwritten, set_aside=set_aside)
 
 
-def _expand(pattern: str, unreadable: list[OSError]) -> list[str]:
-    matches = sorted(map(absolute, glob.glob(pattern, recursive=True)))
-    if not matches:
-        raise FileNotFoundError(errno.ENOENT, "No file matches this pattern", pattern)
-    found = (_walk(match, unreadable) if os.path.isdir(match) else [match] for match in matches)
-    files = list(dict.fromkeys(itertools.chain.from_iterable(found)))
-    # A pattern that ends in a suffix has chosen its files; one that ends in * also matches notes and lists.
-    return _items_among(files) if pattern.endswith(("*", "/")) else files
-
-
-def _walk(folder: str, unreadable: list[OSError]) -> list[str]:
-    """Follows links to folders, but not round a loop. Hidden files, like macOS's ._ ones, are left out."""
-    files = []
-    pending = [(folder, frozenset[str]())]
-    while pending:
-        current, above = pending.pop()
-        if (real := os.path.realpath(current)) in above:
-            continue
-        try:
-            with os.scandir(current) as entries:
-                visible = [entry for entry in entries if not entry.name.startswith(".")]
-        except OSError as error:
-            unreadable.append(error)
-            continue
-        pending += [(entry.path, above | {real}) for entry in visible if os.path.isdir(entry)]
-        files += [entry.path for entry in visible if not os.path.isdir(entry)]
-    return _items_among(sorted(files))
-
-
-def _items_among(files: list[str]) -> list[str]:
-    """Feature files that lie beside media describe it, and are items only where there is none."""
-    media = [file for file in files if suffix_of(file) in MEDIA_SUFFIXES]
-    return media or [file for file in files if suffix_of(file) in FEATURE_SUFFIXES]
+def _is_named_as_file(url: str) -> bool:
+    """Spares a long list of URLs a request for each."""
+    return suffix_of(url) in MEDIA_SUFFIXES or suffix_of(url) in FEATURE_SUFFIXES or is_shard(url)
 
 
 def _unwritten_path(media: Media) -> str:

@@ -4,15 +4,24 @@ import functools
 import json
 import mmap
 import os
-from typing import Any
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from sampletables.atomic import atomic_output
+from sampletables.atomic import StrPath, atomic_output
 from sampletables.errors import MalformedError, UnsupportedError
 from sampletables.pipeline.corpus import schema
 from sampletables.pipeline.corpus.catalog import Catalog, Rejected
-from sampletables.pipeline.corpus.request import absolute, is_url, locate
+from sampletables.pipeline.corpus.request import absolute, locate, root_access, split_origin
+from sampletables.source import COPY_PIECE_BYTES
+from sampletables.stores.listing import first_bytes
+from sampletables.stores.locations import as_location, is_url, require_local
+from sampletables.stores.objects import StoreError
+from sampletables.stores.resolve import exists, open_file
 
 INDEX_VERSION = 2
 _MAGIC = b"ARROW1"
@@ -21,14 +30,12 @@ _METADATA_KEY = b"sampletables.index"
 _RESIDENT_BYTES = 64 << 20
 
 
-def is_index(path: str) -> bool:
-    if not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        return file.read(len(_MAGIC)) == _MAGIC
+def is_index(path: StrPath) -> bool:
+    return first_bytes(as_location(path), len(_MAGIC)) == _MAGIC
 
 
 def save_index(catalog: Catalog, path: str, *, overwrite: bool) -> None:
+    require_local(path)
     if catalog.unwritten:
         raise ValueError(
             "an index cannot hold an edit that is not written; store it with st.mp4.write and scan that file"
@@ -39,7 +46,17 @@ def save_index(catalog: Catalog, path: str, *, overwrite: bool) -> None:
         table = table.append_column(name, catalog.table[name] if stored else [catalog.compute_aid(name)])
     table = table.replace_schema_metadata({_METADATA_KEY: json.dumps(_metadata(catalog, path))})
     with atomic_output(path, overwrite=overwrite) as file, pa.ipc.new_file(file, table.schema) as writer:
-        writer.write_table(table)
+        for batch in table.to_batches():
+            writer.write_batch(batch)
+            if catalog.release:
+                catalog.release()
+
+
+def map_file(file: BinaryIO) -> tuple[mmap.mmap, Callable[[], None] | None]:
+    """The file's pages, and for a large one a function that drops them from this process."""
+    mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    large = len(mapped) > _RESIDENT_BYTES and hasattr(mmap, "MADV_DONTNEED")
+    return mapped, functools.partial(mapped.madvise, mmap.MADV_DONTNEED) if large else None
 
 
 def _metadata(catalog: Catalog, path: str) -> dict[str, Any]:
@@ -57,24 +74,31 @@ def _metadata(catalog: Catalog, path: str) -> dict[str, Any]:
 
 
 def load_index(path: str, root: str | None) -> Catalog:
-    with open(path, "rb") as file:
+    with ExitStack() as stack:
+        file = stack.enter_context(open_file(path))
         if file.read(len(_MAGIC)) != _MAGIC:
             raise MalformedError(f'{path}: is not a corpus index; make one with "sampletables index"')
-        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    large = len(mapped) > _RESIDENT_BYTES and hasattr(mmap, "MADV_DONTNEED")
+        if not os.path.isfile(path):  # Only a file of its own can be mapped.
+            file.seek(0)
+            shutil.copyfileobj(file, file := stack.enter_context(tempfile.TemporaryFile()), COPY_PIECE_BYTES)
+            file.flush()
+        mapped, release = map_file(file)
     try:
         table, metadata = _read(mapped, path)
         return Catalog(
             table,
-            absolute(root) if root else _find_root(table, metadata, path),
+            str(absolute(root)) if root else _find_root(table, metadata, path),
             metadata["indexed_root"],
             rejected=tuple(Rejected(*entry) for entry in metadata["rejected"]),
             bad_stamps={name: (size, time) for name, (size, time) in metadata["bad_stamps"].items()},
             remembered=metadata["classes"],
+            access=root_access(absolute(root)) if root else {},
             stored_fingerprint=metadata["fingerprint"],
-            index_path=os.path.abspath(path),
-            release=functools.partial(mapped.madvise, mmap.MADV_DONTNEED) if large else None,
+            index_path=absolute(path),
+            release=release,
         )
+    except StoreError:
+        raise
     except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
         raise MalformedError(f"{path}: the index is damaged ({error}); index the corpus again") from None
 
@@ -114,6 +138,7 @@ def _find_root(table: pa.Table, metadata: dict[str, Any], path: str) -> str:
     root: str = metadata["root"]
     if metadata["root_from_index"] is None or not len(table):
         return root
-    beside = os.path.abspath(os.path.join(os.path.dirname(path), metadata["root_from_index"]))
+    origin, place = split_origin(path) if is_url(path) else ("", os.path.abspath(path))
+    beside = origin + os.path.normpath(os.path.join(os.path.dirname(place), metadata["root_from_index"]))
     paths = (table["path"][row].as_py() for row in (0, len(table) // 2, -1))
-    return beside if any(os.path.exists(locate(beside, item)) for item in paths) else root
+    return absolute(beside) if any(exists(locate(beside, item)) for item in paths) else root

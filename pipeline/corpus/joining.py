@@ -23,6 +23,7 @@ from sampletables.pipeline.corpus.manifest import (
 from sampletables.pipeline.corpus.subsets import rebased
 from sampletables.pipeline.features.mlf import read_mlf
 from sampletables.pipeline.plan.hashing import Ints
+from sampletables.stores.locations import shard_splits
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ def join(catalog: Catalog, source: Joinable, on: str, *, drop: bool) -> Catalog:
         remembered=remembered | whole,
         rejected=catalog.rejected + tuple(Rejected(path, f"has no match in {source.name}") for path in paths),
         unwritten={**catalog.unwritten, **(source.catalog.unwritten if source.catalog is not None else {})},
+        access={**catalog.access, **(source.catalog.access if source.catalog is not None else {})},
     )
 
 
@@ -127,8 +129,8 @@ def _match_by_file(rows: list[int], catalog: Catalog, row_of: dict[str, int]) ->
 
 
 def _spellings(path: str) -> list[str]:
-    name = os.path.basename(path)
-    return list(dict.fromkeys([path, os.path.splitext(path)[0], name, os.path.splitext(name)[0]]))
+    names = [path, *(member for _, member in shard_splits(path)), os.path.basename(path)]
+    return list(dict.fromkeys(spelling for name in names for spelling in (name, os.path.splitext(name)[0])))
 
 
 def _unmatched_message(catalog: Catalog, source: Joinable, on: str, missing: Ints) -> str:

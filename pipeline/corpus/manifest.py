@@ -15,6 +15,9 @@ from sampletables.pipeline.corpus.delimited import parse_delimited
 from sampletables.pipeline.corpus.request import Listing, Request
 from sampletables.pipeline.corpus.schema import column_name
 from sampletables.pipeline.text import numbered_lines, read_text
+from sampletables.stores.locations import folder_of
+from sampletables.stores.objects import StoreError
+from sampletables.stores.resolve import open_file
 
 _WORKBOOK_SUFFIXES = {".xlsx", ".xls", ".ods"}
 MANIFEST_SUFFIXES = {".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet", *_WORKBOOK_SUFFIXES}
@@ -88,9 +91,11 @@ def _plain(kind: pa.DataType) -> pa.DataType:
 def _read_parquet(path: str) -> Records:
     import pyarrow.parquet
 
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         try:
             table = pyarrow.parquet.ParquetFile(file).read(use_threads=False)
+        except StoreError:
+            raise
         except (pa.ArrowException, OSError) as error:
             raise MalformedError(f"{path}: is not a readable Parquet file: {error}") from None
     return Records(path, tidy(table, path))
@@ -128,11 +133,11 @@ def list_manifest(path: str, root: str | None) -> Listing:
         requests.append(Request(file.replace("\\", "/"), None if key is None else str(key), start, end))
     others = records.table.drop_columns([name for name in used if name])
     columns = dict(zip(others.column_names, others.columns, strict=True))
-    return Listing.under(root or os.path.dirname(path), requests, columns)
+    return Listing.under(root or folder_of(path), requests, columns)
 
 
 def _time_columns(records: Records) -> tuple[str | None, str | None, str | None]:
-    """The start, end and duration columns. Speech toolkits give a segment as a start or offset and a duration.
+    """The start, end and duration columns. Speech toolkits give a start or offset, and a duration.
 
     A duration with no start only describes the file, often roughly, and cuts nothing.
     """

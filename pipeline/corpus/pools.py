@@ -1,17 +1,59 @@
-"""Executors that start their workers only once a scan has shown that they would help."""
+"""Running tasks on executors, and executors that start their workers only once they would help."""
 
 import multiprocessing
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from sampletables.stores.locations import is_url
+
+_Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
+
+_TASKS_IN_FLIGHT = 1024
+_FILES_IN_FLIGHT = 16
 
 # A new process takes about this long to import what it needs.
 _PROCESS_START_SECONDS = 0.5
+
+
+def as_finished(
+    function: Callable[[_Task], _Result], tasks: Iterable[_Task], executor: Executor | None
+) -> Generator[tuple[int, _Result], None, None]:
+    """Each task's number and result, with a bounded number submitted ahead. Closing it cancels the rest."""
+    if executor is None:
+        yield from enumerate(map(function, tasks))
+        return
+    pending: dict[Future[_Result], int] = {}
+    finished: SimpleQueue[Future[_Result]] = SimpleQueue()
+
+    def take() -> tuple[int, _Result]:
+        future = finished.get()
+        return pending.pop(future), future.result()
+
+    try:
+        for number, task in enumerate(tasks):
+            pending[future := executor.submit(function, task)] = number
+            future.add_done_callback(finished.put)
+            while not finished.empty() or len(pending) >= _TASKS_IN_FLIGHT:
+                yield take()
+        while pending:
+            yield take()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+def map_locations(function: Callable[[str], _Result], locations: Sequence[str]) -> list[_Result]:
+    """In order. Behind URLs most of the time goes in waiting, so several are under way at once."""
+    if len(locations) < 2 or not any(map(is_url, locations)):
+        return list(map(function, locations))
+    with ThreadPoolExecutor(_FILES_IN_FLIGHT, "sampletables-files") as pool:
+        return list(pool.map(function, locations))
 
 
 class _OnDemand(Executor):

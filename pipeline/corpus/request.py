@@ -1,21 +1,22 @@
 """What a scan is asked to index, and how a stored path leads to a file."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pyarrow as pa
 
+from sampletables.errors import UnsupportedError
 from sampletables.media import Media
-from sampletables.stores.locations import Access, is_url, shard_splits, with_access
+from sampletables.stores.locations import Access, access_of, as_location, is_url, shard_splits, with_access
 
 UNWRITTEN = "unwritten://"
 """Starts the path of an item that is a `Media` in memory."""
 
 
 class Request(NamedTuple):
-    """One item. `features` is a range of a feature file's frames."""
+    """One item, or a tar shard of many. `features` is a range of a feature file's frames."""
 
     path: str
     key: str | None = None
@@ -31,33 +32,65 @@ class Listing:
     root: str
     requests: list[Request]
     columns: dict[str, pa.ChunkedArray] = field(default_factory=dict)
+    # The credentials of web URLs, which the paths are without.
+    access: dict[str, Access] = field(default_factory=dict)
     unwritten: dict[str, Media] = field(default_factory=dict)
-    unreadable: list[OSError] = field(default_factory=list)
+    set_aside: list[tuple[str, str]] = field(default_factory=list)
     # A script list names feature files, whatever their suffixes.
     features_only: bool = False
 
     @classmethod
     def under(
-        cls, root: str, requests: list[Request], columns: dict[str, pa.ChunkedArray] | None = None
+        cls, root: str, requests: Iterable[Request], columns: dict[str, pa.ChunkedArray] | None = None
     ) -> "Listing":
-        root = absolute(root)
-        prefix = os.path.join(root, "")
-        stored = [request._replace(path=_tidy(request.path).removeprefix(prefix)) for request in requests]
-        return cls(root, stored, columns or {})
+        root = absolute(as_location(root))
+        listing, prefix = cls(str(root), [], columns or {}, root_access(root)), os.path.join(root, "")
+        for request in requests:
+            path = as_location(request.path) if is_url(request.path) else os.path.normpath(request.path)
+            stored = str(path).removeprefix(prefix)
+            if any(access := access_of(path)):
+                location = locate(listing.root, stored)
+                if listing.access.setdefault(location, access) != access:
+                    raise UnsupportedError(
+                        f"{location}: is listed with two queries or passwords; a corpus stores neither, "
+                        "since they may be credentials, so each file needs a path of its own"
+                    )
+            listing.requests.append(Request(stored, *request[1:]))
+        return listing
+
+
+def root_access(root: str) -> dict[str, Access]:
+    """The credentials of a root serve every file under it that has none of its own."""
+    return {str(root): access_of(root)} if any(access_of(root)) else {}
 
 
 def absolute(path: str) -> str:
-    return path if is_url(path) else os.path.abspath(path)
+    if is_url(path):
+        return with_access(path.rstrip("/"), access_of(path))
+    return os.path.abspath(path)
+
+
+def common_root(folders: Sequence[str]) -> str:
+    """The deepest folder above all the local ones, or if there is none, above the first store's prefixes."""
+    if local := [folder for folder in folders if not is_url(folder)]:
+        return os.path.commonpath(local)
+    if not folders:
+        return ""
+    origin = split_origin(folders[0])[0]
+    paths = [path for its, path in map(split_origin, folders) if its == origin]
+    return origin + os.path.commonpath(paths).rstrip("/")
+
+
+def split_origin(url: str) -> tuple[str, str]:
+    """The scheme with the host or bucket, and the absolute path after them."""
+    *origin, path = (url + "/").split("/", 3)
+    return "/".join(origin), "/" + path.rstrip("/")
 
 
 def locate(root: str, path: str, access: Mapping[str, Access] | None = None) -> str:
-    """What to open for a stored path. `access` has the credentials of some files and shards."""
+    """What to open for a stored path. `access` has the credentials of some files, shards and roots."""
     location = path if path.startswith("/") or is_url(path) else f"{root.rstrip('/')}/{path}"
     if not access:
         return location
-    holders = (location, *(shard for shard, _ in shard_splits(location)))
+    holders = [location, *(shard for shard, _ in shard_splits(location)), *[root] * (location != path)]
     return with_access(location, next(filter(None, map(access.get, holders)), None))
-
-
-def _tidy(path: str) -> str:
-    return path if is_url(path) else os.path.normpath(path)

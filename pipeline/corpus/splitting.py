@@ -21,7 +21,6 @@ from sampletables.pipeline.corpus.cutting import (
     frame_edges,
     with_times,
 )
-from sampletables.pipeline.corpus.request import locate
 from sampletables.pipeline.corpus.stamp import changed
 from sampletables.pipeline.plan.hashing import Ints
 from sampletables.pipeline.plan.order import edges_of
@@ -125,7 +124,7 @@ def _as_clips(items: pa.Table, clips: _Clips, edges: FrameEdges) -> pa.Table:
 
 
 def _read_frame_edges(catalog: Catalog, path: str) -> Seconds:
-    location = locate(catalog.root, path)
+    location = catalog.locate(path)
     video = (catalog.unwritten.get(path) or open_media(location)).video
     if video is None:
         raise changed(location)

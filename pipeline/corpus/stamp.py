@@ -122,7 +122,3 @@ def _holder(path: str, stamp: Stamp) -> str:
 
 def _is_file(location: str) -> bool:
     return exists(location) if is_url(location) else os.path.isfile(location)
-
-
-def require_unchanged(path: str, stamp: Stamp, *, moved: bool) -> Stamp:
-    return Stamps().check(path, stamp, moved=moved)

@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 
 from sampletables.pipeline.corpus import schema
 from sampletables.pipeline.corpus.catalog import Catalog
-from sampletables.pipeline.corpus.request import is_url
+from sampletables.pipeline.corpus.request import common_root
 from sampletables.pipeline.plan.hashing import Ints, derive_key
+from sampletables.stores.locations import is_url
 
 
 def select(catalog: Catalog, ids: Ints) -> Catalog:
@@ -56,8 +57,7 @@ def concatenate(catalogs: Sequence[Catalog]) -> Catalog:
     if not catalogs:
         raise ValueError("there are no corpora to concatenate")
     roots = [catalog.root for catalog in catalogs]
-    local = [root for root in roots if not is_url(root)]
-    root = os.path.commonpath(local) if local else roots[0]
+    root = common_root(roots)
     tables = [rebased(catalog.visible, catalog.root, root) for catalog in catalogs]
     try:
         table = pa.concat_tables(tables, promote_options="permissive")
@@ -74,6 +74,7 @@ def concatenate(catalogs: Sequence[Catalog]) -> Catalog:
         rejected=tuple(dict.fromkeys(entry for catalog in catalogs for entry in catalog.rejected)),
         remembered=_united_vocabularies(catalogs),
         unwritten={path: media for catalog in catalogs for path, media in catalog.unwritten.items()},
+        access={url: access for catalog in catalogs for url, access in catalog.access.items()},
     )
 
 
@@ -92,7 +93,9 @@ def rebased(table: pa.Table, old_root: str, new_root: str) -> pa.Table:
 
 
 def _path_to(folder: str, root: str) -> str:
-    return folder if is_url(folder) or is_url(root) else os.path.relpath(folder, root)
+    if is_url(folder) or is_url(root):
+        return "." if folder == root else folder.removeprefix(f"{root}/")
+    return os.path.relpath(folder, root)
 
 
 def _prefixed(texts: pa.ChunkedArray, folder: str) -> pa.ChunkedArray:

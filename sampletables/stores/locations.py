@@ -4,6 +4,8 @@ import os
 import re
 from typing import NamedTuple
 
+from sampletables.errors import UnsupportedError
+
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://")
 # A password may hold any character, so everything up to the last @ is one, unless a port or path came first.
 _WEB_URL = re.compile(
@@ -37,6 +39,11 @@ def is_url(location: str) -> bool:
 
 def is_web(location: str) -> bool:
     return location[:8].lower().startswith(("http://", "https://"))
+
+
+def require_local(output: str | os.PathLike[str]) -> None:
+    if is_url(location := as_location(output)):
+        raise UnsupportedError(f"{location}: output goes only to local files; write it there, then upload it")
 
 
 def as_location(path: str | os.PathLike[str]) -> str:
@@ -73,5 +80,6 @@ def shard_splits(location: str) -> list[tuple[str, str]]:
     ]
 
 
-def inside(folder: str, name: str) -> str:
-    return with_access(f"{folder.rstrip('/')}/{name}", access_of(folder))
+def folder_of(location: str) -> str:
+    """A password holds for a whole site, but a query may be the signature of one file."""
+    return with_access(os.path.dirname(location), Access(access_of(location).user_info))

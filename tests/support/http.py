@@ -1,4 +1,4 @@
-"""A loopback HTTP server of a folder, or in front of another, which counts what it sends and can misbehave."""
+"""A loopback HTTP server of a folder, or in front of another. It counts what it sends, and can misbehave."""
 
 import hashlib
 import http.client
@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 @dataclass
 class Exchange:
-    """One request and its answer. A fault may change the answer, or set `cut` to hang up after that many bytes."""
+    """A request and its answer. A fault may change the answer, or set `cut` to hang up after some bytes."""
 
     number: int
     method: str
@@ -85,7 +85,9 @@ class Server(ThreadingHTTPServer):
         if self.honours_conditions and exchange.asked.get("if-match", tag) != tag:
             return exchange.refuse(412)
         exchange.headers = {"etag": tag, "last-modified": formatdate(status.st_mtime, usegmt=True)}
-        if self.honours_ranges and (asked := re.fullmatch(r"bytes=(\d+)-(\d+)", exchange.asked.get("range", ""))):
+        if self.honours_ranges and (
+            asked := re.fullmatch(r"bytes=(\d+)-(\d+)", exchange.asked.get("range", ""))
+        ):
             first, stop = int(asked[1]), min(int(asked[2]) + 1, stop)
             if first >= stop:
                 return exchange.refuse(416)

@@ -28,9 +28,9 @@ def opened(monkeypatch):
     """The names of the files whose headers are read."""
     names = []
 
-    def spy(path, **options):
-        names.append(os.path.basename(path))
-        return st.open(path, **options)
+    def spy(source, **options):
+        names.append(os.path.basename(source.name))
+        return st.open(source, **options)
 
     monkeypatch.setattr(probing, "open_media", spy)
     return names

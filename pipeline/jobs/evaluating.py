@@ -1,0 +1,47 @@
+"""The offline evaluation job: each part runs the model over a range of the items."""
+
+import dataclasses
+
+from sampletables.pipeline.jobs.running import Runner
+from sampletables.pipeline.jobs.tasks import Outcome
+from sampletables.pipeline.offline.evaluator import OfflineEvaluator
+from sampletables.pipeline.offline.report import OfflineReport
+
+# Every part is sent the model and the corpus, so there are few.
+_MOST_PARTS, _FEWEST_ITEMS = 256, 8
+
+
+@dataclasses.dataclass(frozen=True)
+class EvaluateTask:
+    evaluator: OfflineEvaluator
+    items: range
+
+    def identity(self) -> object:
+        evaluator = self.evaluator
+        return evaluator.corpus.fingerprint, str(evaluator.folder), evaluator._outputs, repr(self.items)
+
+    def inputs(self) -> list[str]:
+        """The corpus's fingerprint stands for them."""
+        return []
+
+    def outputs(self) -> list[str]:
+        keys = self.evaluator.corpus.table["key"][self.items.start : self.items.stop].to_pylist()
+        return [str(self.evaluator.path(key, output)) for key in keys for output in self.evaluator._outputs]
+
+    def run(self) -> Outcome:
+        report = self.evaluator.run(self.items)
+        return Outcome.of_records(
+            [dataclasses.asdict(report)], settled=not (report.failed or report.non_finite)
+        )
+
+
+def run_evaluate(runner: Runner, evaluator: OfflineEvaluator) -> OfflineReport | None:
+    items = range(len(evaluator.corpus))
+    size = max(-(-len(items) // _MOST_PARTS), _FEWEST_ITEMS)
+    spans = [items[first : first + size] for first in items[::size]]
+    with runner.run(
+        "evaluate", len(spans), lambda number: EvaluateTask(evaluator, spans[number])
+    ) as outcomes:
+        if outcomes is None:
+            return None
+        return sum((OfflineReport(**outcomes(n).records[0]) for n in range(len(spans))), OfflineReport())
