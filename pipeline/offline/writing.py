@@ -2,7 +2,6 @@
 
 import math
 import os
-import struct
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -11,11 +10,8 @@ from typing import BinaryIO
 import numpy as np
 
 from sampletables.atomic import atomic_output
+from sampletables.pipeline.features.htk import htk_header
 from sampletables.pipeline.streams.chain import Array
-
-
-def htk_header(shape: tuple[int, ...], period_seconds: float) -> bytes:
-    return struct.pack(">IIHH", shape[0], round(period_seconds * 1e7), shape[1] * 4, 9)
 
 
 class WriteError(Exception):

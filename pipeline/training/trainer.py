@@ -176,7 +176,7 @@ class Trainer:
                     if checkpoint is not None and checkpoint_steps and not loader.step % checkpoint_steps:
                         self.save(checkpoint, loader)
                 if loader.epoch == epoch:
-                    raise RuntimeError("on_step moved or closed the training loader; give it one of its own")
+                    raise RuntimeError("on_step moved or closed the training loader; to stop, raise instead")
                 if on_epoch:
                     on_epoch(epoch, Result(**self._history.epochs.get(epoch, Totals()).means()))
                 if checkpoint is not None:

@@ -169,7 +169,9 @@ def test_nan_and_infinity_are_reported_by_item(corpus, tmp_path, caplog, keep):
     assert job.run().non_finite == ({} if keep else report.non_finite)
 
 
-def test_an_item_that_fails_part_way_gets_no_file_and_harms_no_other(corpus, tmp_path):
+def test_an_item_that_fails_part_way_gets_no_file_and_harms_no_other(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr("sampletables.pipeline.streams.caches.SEQUENCE_BYTES", 0)
+
     def model(chunk):
         if chunk["x"][:, 0].max() == 1:
             (tmp_path / "in/01.npy").unlink(missing_ok=True)
