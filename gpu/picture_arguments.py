@@ -16,7 +16,7 @@ _THREADS = kernel_constant("video", "THREADS")
 _TILE_ROWS = kernel_constant("video", "TILE_ROWS")
 _TILE_SAMPLES = kernel_constant("video", "TILE_SAMPLES")
 _WORD_BYTES = kernel_constant("video", "WORD_BYTES")
-_WARP = 32
+_WARP = kernel_constant("video", "WARP")
 _GRID_FRAMES = 65_535  # CUDA's bound on a grid's third dimension.
 
 # The structs of video.cu, field for field.

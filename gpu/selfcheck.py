@@ -98,6 +98,14 @@ def varied_shots(count: int, size: tuple[int, int], seed: int = 0) -> Iterator[S
         yield Shot(picture, framing, int(rng.choice([16, 48, 512])))
 
 
+def unresized_shots(size: tuple[int, int]) -> Iterator[Shot]:
+    """Crops at even and odd corners, which the kernel makes without its filters if their width suits it."""
+    cases = itertools.product(("yuv420p", "nv12"), ORIENTATIONS, ((0, 2), (1, 1), (2, 0)))
+    for pixel_format, orientation, corner in cases:
+        framing = Framing(orientation, (size[0] // 2 * 2 + 4, size[1] // 2 * 2 + 4), corner, size)
+        yield Shot(Picture(pixel_format, *framing.stored_resized), framing)
+
+
 def pcm_error(session: Session) -> float:
     rng, width = np.random.default_rng(0), 301
     encodings = [Encoding(size, big, kind) for size in (1, 2, 3, 4) for big in (False, True) for kind in "su"]
@@ -147,11 +155,11 @@ def context_error(session: Session) -> float:
 
 
 def _video_check(dtype: str, tolerance: float) -> Check:
-    return Check(
-        f"video {dtype}",
-        tolerance,
-        lambda session: video_error(session, [*varied_shots(56, (19, 67))], dtype),
-    )
+    def error(session: Session) -> float:
+        batches = [*varied_shots(56, (19, 67))], [*unresized_shots((8, 24))]
+        return float(np.max([video_error(session, shots, dtype) for shots in batches]))
+
+    return Check(f"video {dtype}", tolerance, error)
 
 
 # Rounding to uint8 accounts for 0.5 level, and to float16 for 0.07.

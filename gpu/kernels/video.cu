@@ -2,10 +2,12 @@
 //
 // A block makes TILE_ROWS rows of one frame, in the orientation in which the frame is stored. It first filters
 // the planes vertically into shared memory, 16 bytes a thread, then each thread filters one column horizontally
-// and converts it. Orientation and flips are only the signs and sizes of two output strides.
+// and converts it. Orientation and flips are only the signs and sizes of two output strides. Most frames that
+// are not resized skip the filters.
 // picture_arguments.py reads the #defines below, and mirrors the structs.
 
 #define THREADS 128
+#define WARP 32
 #define TILE_ROWS 8
 #define TILE_SAMPLES 768  // of all planes together, in one row of a tile
 #define WORD_BYTES 16     // every plane's address and pitch is a multiple of this
@@ -162,8 +164,8 @@ __device__ inline float filter_column(const TileRow* tile, const int* starts, in
     return __fdividef(1.0f, total);
 }
 
-// How a thread's pixels are written: as many as the frame has left; all of them; or, where a turn by 90 degrees
-// puts them side by side, all in one store.
+// How a thread's pixels are written: as many as the frame has left; all of them; or, where they lie side by side, all
+// in one store.
 enum Writing { SOME, EACH, TOGETHER };
 
 template <typename Out>
@@ -171,11 +173,12 @@ struct alignas(TILE_ROWS * sizeof(Out)) Pixels {
     Out values[TILE_ROWS];
 };
 
-// Convert and write the first `rows` pixels of a column.
+// Convert a thread's pixels, and write the first `count` of them `stride` apart.
 template <Writing HOW, typename Out>
-__device__ inline void write_column(const Frame& frame, const Levels& levels, const float (*sums)[TILE_ROWS],
-                                    float luma_scale, float chroma_scale, int rows, Out* out) {
-    const int row_stride = frame.row_stride, channel_stride = frame.height * frame.width;
+__device__ inline void write_pixels(const Frame& frame, const Levels& levels, const float (*sums)[TILE_ROWS],
+                                    float luma_scale, float chroma_scale, Out* out, int stride, int count = TILE_ROWS) {
+    const int channel_stride = frame.height * frame.width;
+    if (HOW == TOGETHER && stride < 0) out -= TILE_ROWS - 1;
 #pragma unroll
     for (int c = 0; c < 3; ++c, out += channel_stride) {
         const float4 m = __ldg((const float4*)frame.matrix[c]);
@@ -189,12 +192,37 @@ __device__ inline void write_column(const Frame& frame, const Levels& levels, co
         Pixels<Out> pixels;
         Out* pixel = out;
 #pragma unroll
-        for (int r = 0; r < TILE_ROWS; ++r, pixel += row_stride) {
-            if (HOW == TOGETHER) store(pixels.values + r, row_stride > 0 ? values[r] : values[TILE_ROWS - 1 - r]);
-            else if (HOW == EACH || r < rows) store(pixel, values[r]);
+        for (int r = 0; r < TILE_ROWS; ++r, pixel += stride) {
+            if (HOW == TOGETHER) store(pixels.values + r, stride > 0 ? values[r] : values[TILE_ROWS - 1 - r]);
+            else if (HOW == EACH || r < count) store(pixel, values[r]);
         }
-        if (HOW == TOGETHER) *(Pixels<Out>*)(row_stride > 0 ? out : out - (TILE_ROWS - 1)) = pixels;
+        if (HOW == TOGETHER) *(Pixels<Out>*)out = pixels;
     }
+}
+
+// TILE_ROWS pixels along a row of a frame that is not resized, whose chroma samples are only repeated.
+template <int INTERLEAVE, typename Out>
+__device__ inline void convert_unfiltered(const Frame& frame, const Levels& levels, unsigned row, unsigned column, Out* out) {
+    const Plane luma = frame.planes[0], chroma = frame.planes[1];
+    const unsigned at = (row + frame.rows[1].phase) / 2 * chroma.pitch + column / 2 * INTERLEAVE;
+    const unsigned char* pairs[2] = {chroma.data + at, (INTERLEAVE == 2 ? chroma.data + 1 : frame.planes[2].data) + at};
+    const bool odd = frame.columns[1].phase;
+    const uint2 word = __ldg((const uint2*)(luma.data + (row * luma.pitch + column)));
+    float samples[3][TILE_ROWS];
+#pragma unroll
+    for (int i = 0; i < TILE_ROWS; ++i) samples[0][i] = (float)__byte_perm(i < 4 ? word.x : word.y, 0, 0x4440 + i % 4);
+#pragma unroll
+    for (int c = 0; c < 2; ++c) {
+        float sample = __ldg(pairs[c]);
+#pragma unroll
+        for (int i = 0; i < TILE_ROWS; i += 2) {
+            const float next = odd || i + 2 < TILE_ROWS ? __ldg(pairs[c] + (i / 2 + 1) * INTERLEAVE) : 0;
+            samples[c + 1][i] = sample;
+            samples[c + 1][i + 1] = odd ? next : sample;
+            sample = next;
+        }
+    }
+    write_pixels<TOGETHER>(frame, levels, samples, 1.0f, 1.0f, out, frame.column_stride);
 }
 
 template <typename Out>
@@ -212,6 +240,16 @@ __device__ inline void convert(const Frame* __restrict__ frames, Out* __restrict
             for (int r = 0; r < rows; ++r)
                 for (int c = 0; c < 3; ++c)
                     store(out + c * frame.height * frame.width + r * frame.row_stride + column * frame.column_stride, 0.0f);
+        return;
+    }
+
+    if (frame.rows[1].shift && abs(frame.column_stride) == 1 && (frame.width | frame.tile_columns) % TILE_ROWS == 0) {
+        for (int row = threadIdx.x / WARP; row < rows; row += THREADS / WARP)
+            for (int column = left + threadIdx.x % WARP * TILE_ROWS; column < right; column += WARP * TILE_ROWS) {
+                Out* pixel = out + (row * frame.row_stride + column * frame.column_stride);
+                if (interleave[1] == 2) convert_unfiltered<2>(frame, levels, top + row, column, pixel);
+                else convert_unfiltered<1>(frame, levels, top + row, column, pixel);
+            }
         return;
     }
 
@@ -245,9 +283,9 @@ __device__ inline void convert(const Frame* __restrict__ frames, Out* __restrict
         const float luma_scale = filter_column<1>(tile, starts, interleave[0], frame.columns[0], column, sums);
         const float chroma_scale = filter_column<2>(tile, starts + 1, chroma_interleave, frame.columns[1], column, sums + 1);
         Out* pixel = out + column * frame.column_stride;
-        if (together) write_column<TOGETHER>(frame, levels, sums, luma_scale, chroma_scale, rows, pixel);
-        else if (rows == TILE_ROWS) write_column<EACH>(frame, levels, sums, luma_scale, chroma_scale, rows, pixel);
-        else write_column<SOME>(frame, levels, sums, luma_scale, chroma_scale, rows, pixel);
+        if (together) write_pixels<TOGETHER>(frame, levels, sums, luma_scale, chroma_scale, pixel, frame.row_stride);
+        else if (rows == TILE_ROWS) write_pixels<EACH>(frame, levels, sums, luma_scale, chroma_scale, pixel, frame.row_stride);
+        else write_pixels<SOME>(frame, levels, sums, luma_scale, chroma_scale, pixel, frame.row_stride, rows);
     }
 }
 

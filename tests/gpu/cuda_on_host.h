@@ -21,6 +21,7 @@ static bool stopped_at_barrier;
 struct Index { unsigned x, y, z; };
 static Index blockIdx, threadIdx;
 
+struct alignas(8) uint2 { unsigned x, y; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
 struct alignas(16) float4 { float x, y, z, w; };
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from sampletables.gpu.runtime import kernel_source
 
 HEADER = Path(__file__).with_name("cuda_on_host.h")
-SANITIZED = ("-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+SANITIZED = ("-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 
 
 def kernel_names(source):

@@ -58,10 +58,10 @@ from tests.gpu.host import SANITIZED, HostKernels
 from tests.gpu.model import ModelRuntime
 
 session = Session(ModelRuntime(HostKernels(SANITIZED, edit=sys.argv[1:])))
+for check in reversed(selfcheck.CHECKS):  # Audio first, since it is quicker to build.
+    assert check.error(session) <= check.tolerance, check.name
 for size in [(1, 1), (9, 129), (3, 500)]:
     assert selfcheck.video_error(session, [*selfcheck.varied_shots(24, size)], "uint8") < 0.6
-for check in selfcheck.CHECKS:
-    assert check.error(session) <= check.tolerance, check.name
 """
 
 
@@ -89,11 +89,12 @@ def test_address_sanitizer_sees_a_read_that_changes_no_result():
     ("check", "edit"),
     [
         ("video uint8", ("video", "min(max(tap, 0), axis.last)", "min(max(tap, 0), max(axis.last - 1, 0))")),
-        ("video uint8", ("video", "r < rows) store(pixel", "r < rows - 1) store(pixel")),
+        ("video uint8", ("video", "r < count) store(pixel", "r < count - 1) store(pixel")),
         (
             "video float32",
             ("video", "(i + axis.phase) >> axis.shift", "(i + axis.phase + axis.shift) >> axis.shift"),
         ),
+        ("video float16", ("video", "odd ? next : sample", "sample")),
         ("video float32", ("video", "__syncthreads();", "")),
         ("PCM to float", ("audio", "sample < sound.count", "sample < sound.count - 1")),
         ("log-mel", ("audio", "* hop - lead +", "* hop - lead + 1 +")),

@@ -9,7 +9,7 @@ from sampletables.description import Orientation
 from sampletables.gpu import operations, picture_arguments, selfcheck
 from sampletables.gpu.picture_arguments import lay_out
 from sampletables.gpu.pictures import LUMA_SHARES, PIXEL_FORMATS, Framing, Levels, Picture
-from sampletables.gpu.selfcheck import ORIENTATIONS, Shot, varied_shots, video_error
+from sampletables.gpu.selfcheck import ORIENTATIONS, Shot, unresized_shots, varied_shots, video_error
 
 EXACT = 0.1  # of a level
 
@@ -34,6 +34,11 @@ def test_every_matrix_range_orientation_and_flip(session, pixel_format):
 )
 def test_sizes_on_either_side_of_a_tile(session, size):
     assert video_error(session, [*varied_shots(24, size, seed=sum(size))], "float32") < EXACT
+
+
+@pytest.mark.parametrize("size", [(1, 8), (8, 1), (11, 264), (9, 1000), (16, 23)])
+def test_crops_of_pictures_that_are_not_resized(session, size):
+    assert video_error(session, [*unresized_shots(size)][::5], "float32") < EXACT
 
 
 @pytest.mark.parametrize("pixel_format", ["yuv420p", "nv12", "p010le"])
