@@ -1,4 +1,4 @@
-"""Random clips from a file's path to 224x224 RGB, against torchcodec, decord and plain PyAV, on one thread."""
+"""Random clips from a path to 224x224 RGB, against torchcodec, decord and plain PyAV, on one thread."""
 
 import importlib.util
 from collections.abc import Callable

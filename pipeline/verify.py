@@ -1,5 +1,6 @@
 """Checking a file: its tables against each other and the file, and on request against a full decode."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,6 +11,8 @@ from sampletables.errors import LimitError, MediaError, Problem, UnsupportedErro
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.media import Media
 from sampletables.mp4.checks import check_bitstream, check_tables
+from sampletables.stores.locations import as_location
+from sampletables.stores.objects import StoreError
 from sampletables.track import Track
 
 _AUDIO_SAMPLES_PER_READ = 1 << 24
@@ -29,25 +32,30 @@ class Report:
 
 
 def verify_file(source: opening.MediaLike, *, deep: bool = False, limits: Limits = DEFAULT_LIMITS) -> Report:
-    """Everything found wrong with one file. A file that cannot be opened is a finding, not an error."""
-    name = str(
-        getattr(source, "name", "<bytes>")
-        if not hasattr(source, "__fspath__") and not isinstance(source, str)
-        else source
-    )
+    """Everything found wrong with one file. A file that cannot be opened is a finding, not an error.
+
+    Only a store that fails to deliver raises, since that says nothing about the file.
+    """
+    if isinstance(source, str | os.PathLike):
+        name = str(as_location(source))
+    else:
+        name = str(getattr(source, "name", "<bytes>"))
     try:
         media = opening.open_damaged(source, limits=limits)
         findings = [*media.problems, *(check_tables(media) if media.format == "mp4" else ())]
         skipped: list[str] = []
         for track in media.tracks if deep else ():
             findings += _check_content(media, track, skipped)
+    except StoreError:
+        raise
     except OSError as error:
         return Report(name, (Problem("unreadable", "file", error.strerror or str(error)),))
     except MediaError as error:
         code = {UnsupportedError: "unsupported", LimitError: "over-limit"}.get(type(error), "malformed")
         return Report(name, (Problem(code, "file", str(error).removeprefix(f"{name}: ")),))
-    # Damage to a table can surface twice, once in each kind of check.
-    distinct = {(finding.code, finding.place, finding.message): finding for finding in findings}
+    distinct: dict[tuple[str, str], Problem] = {}
+    for finding in findings:  # Damage to a table can surface twice, once in each kind of check.
+        distinct.setdefault((finding.place, finding.message), finding)
     return Report(media.name, tuple(distinct.values()), tuple(skipped))
 
 
@@ -61,6 +69,8 @@ def _check_content(media: Media, track: Track, skipped: list[str]) -> Iterator[P
         return
     try:
         _decode_video(track) if track.kind == "video" else _decode_audio(media, track)
+    except StoreError:
+        raise
     except UnsupportedError as error:
         skipped.append(str(error).removeprefix(f"{track.source.name}: "))
     except MediaError as error:

@@ -79,8 +79,8 @@ def _refuse_lies(rows: Rows, stated: Ints, lengths: Ints, place: str) -> None:
     many = counts[judged].sum() >= _PACKETS_TO_TELL and 2 * abs(excess[judged].sum()) >= lengths.max()
     if many and ((excess[judged] > 0).all() or (excess[judged] < 0).all()):
         raise DecodeError(
-            f"{place}: the table gives its packets {stated[0] / counts[0]:g} audio samples each, but they hold "
-            f"{lengths[0]}; remux the file with FFmpeg to get true durations"
+            f"{place}: the table gives its packets {stated[0] / counts[0]:g} audio samples each, but they "
+            f"hold {lengths[0]}; remux the file with FFmpeg to get true durations"
         )
 
 

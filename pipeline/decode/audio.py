@@ -1,7 +1,8 @@
 """`AudioDecoder`: audio samples by index or by time."""
 
-import operator
+import math
 from bisect import bisect_right
+from numbers import Real
 
 import numpy as np
 
@@ -18,9 +19,9 @@ from sampletables.timeline import Seconds, as_seconds, resampled_count, to_units
 
 
 class AudioDecoder:
-    """The presented sound of one audio track, as float32. Sample `i` plays at `track.start + i / sample_rate`.
+    """The presented sound of one audio track, as float32.
 
-    `track` is an id; the default is `media.audio`.
+    Sample `i` plays at `track.start + i / sample_rate`. `track` is an id; the default is `media.audio`.
     """
 
     def __init__(
@@ -33,8 +34,8 @@ class AudioDecoder:
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
         for name, value in (("sample_rate", sample_rate), ("num_channels", num_channels)):
-            if value is not None and operator.index(value) < 1:
-                raise ValueError(f"{name} must be at least 1, not {value}")
+            if value is not None and not (isinstance(value, Real) and value >= 1 and value % 1 == 0):
+                raise ValueError(f"{name} must be a whole number above 0, not {value!r}")
         self.media = opening.open(source, limits=limits)
         self.track = self.media.choose("audio", track)
         self._limits = self.track.limits if limits is DEFAULT_LIMITS else limits
@@ -81,10 +82,10 @@ class AudioDecoder:
     ) -> AudioSamples:
         """The samples of the half-open range, as far as the track reaches; see the result's `pts_seconds`."""
         start = as_seconds(start_seconds)
-        if stop_seconds is not None and as_seconds(stop_seconds) < start:
+        stop = None if stop_seconds is None or stop_seconds == math.inf else as_seconds(stop_seconds)
+        if stop is not None and stop < start:
             raise ValueError(f"the range ends at {stop_seconds} s, before it starts at {start_seconds} s")
-        stop = None if stop_seconds is None else self._index_at(stop_seconds)
-        return self.get_samples(self._index_at(start), stop)
+        return self.get_samples(self._index_at(start), None if stop is None else self._index_at(stop))
 
     def _index_at(self, seconds: Seconds) -> int:
         return max(to_units(as_seconds(seconds) - self.track.start, self.sample_rate), 0)

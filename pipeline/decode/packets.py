@@ -1,13 +1,15 @@
 """Compressed audio: decoding the packets under a window, after the pre-roll that their codec needs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import av
 import numpy as np
+from numpy.typing import NDArray
 
+from sampletables.bitstream.bits import Buffer
 from sampletables.codecs import CODECS
 from sampletables.errors import DecodeError
 from sampletables.pipeline.decode.codec import make_packet, open_codec
@@ -17,8 +19,10 @@ from sampletables.rows import Ints, run_starts, starts_of
 from sampletables.source import Reader
 from sampletables.track import Track
 
-_PACKETS_PER_PIECE = 256
-_JOINED_PACKETS = 32
+_PACKETS_PER_READ = 1024
+# Decoded sound is gathered in pieces that fit the cache. Larger ones cost more in page faults than to decode.
+_VALUES_PER_PIECE = 1 << 15
+_DTYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 
 
 def read_packets(track: Track, reader: Reader, start: int, out: Floats) -> None:
@@ -63,7 +67,9 @@ class _Stretch:
 
     def __init__(self, track: Track, reader: Reader, first: int, stop: int, floor: int) -> None:
         self._track, self._reader = track, reader
-        self._description = track.table.entries[track.table.cut_rows(first, first + 1).descriptions[0]]
+        self._description = track.description
+        if len(track.table.entries) > 1:
+            self._description = track.table.entries[track.table.cut_rows(first, first + 1).descriptions[0]]
         self._row = CODECS[self._description.codec]
         self._preroll = preroll_start(track, first, floor)
         if self._row.delays:
@@ -84,37 +90,42 @@ class _Stretch:
         rows = firsts.searchsorted(samples, "right") - 1
         return starts[rows] + (samples - firsts[rows]) * lengths[rows], lengths[rows]
 
-    def _read(self, first: int, stop: int) -> list[memoryview]:
-        some = slice(first - self._preroll, stop - self._preroll)
-        return self._reader.read_ranges(self._rows.offsets[some].tolist(), self._rows.sizes[some].tolist())
+    def _packets(self) -> Iterator[memoryview]:
+        offsets, sizes = self._rows.offsets.tolist(), self._rows.sizes.tolist()
+        self._reader.expect(offsets, sizes)
+        return chain.from_iterable(
+            self._reader.read_ranges(offsets[at : at + _PACKETS_PER_READ], sizes[at : at + _PACKETS_PER_READ])
+            for at in range(0, len(sizes), _PACKETS_PER_READ)
+        )
 
     def decode_into(self, out: Floats, out_start: int, join: bool) -> None:
-        codec = open_codec(self._description)
+        codec, fifo, packets = open_codec(self._description), av.AudioFifo(), self._packets()
+        for packet in filter(len, islice(packets, self._first - self._preroll)):
+            with suppress(av.FFmpegError):  # It may lean on packets that we have not read.
+                codec.decode(make_packet(packet))
         moves, done = self._moves(out_start, out.shape[1]), 0
-        for first in range(self._first, self._stop, _PACKETS_PER_PIECE):
-            stop = min(first + _PACKETS_PER_PIECE, self._stop)
-            lead = self._first - self._preroll if first == self._first else 0
-            packets = self._read(first - lead, stop)
-            for packet in filter(len, packets[:lead]):
-                with suppress(av.FFmpegError):  # It may lean on packets that we have not read.
-                    codec.decode(make_packet(packet))
-            sound = self._decode(codec, packets[lead:], first, join)
-            self._check_length(done + sound.shape[1], first, stop)
-            while moves and moves[-1][0] < done + sound.shape[1]:
+        step = _VALUES_PER_PIECE // max(len(out) * int(self._lengths.max(initial=0)), 1) or 1
+        for first in range(self._first, self._stop, step):
+            piece = list(islice(packets, step))
+            self._decode(codec, [b"".join(piece)] if join else piece, first, first + len(piece), fifo)
+            channels = self._channels(fifo.read())
+            count = len(channels[0])
+            self._check_length(done + count, first + len(piece))
+            while moves and moves[-1][0] < done + count:
                 low, high, target = moves.pop()
-                end = min(high, done + sound.shape[1])
-                out[:, target : target + end - low] = sound[:, low - done : end - done]
+                end = min(high, done + count)
+                for index, channel in enumerate(channels):
+                    out[index, target : target + end - low] = channel[low - done : end - done]
                 if end < high:
                     moves.append((end, high, target + end - low))
-            done += sound.shape[1]
+            done += count
 
     def _moves(self, out_start: int, count: int) -> list[tuple[int, int, int]]:
         """Which stretches of the decoder's output go where in the window, last first."""
         skip = self._wanted - self._first
         starts, stream = self._starts[skip:] - out_start, self._stream[skip:]
-        breaks = run_starts(starts - stream[:-1])
         moves = []
-        for index, following in pairwise([*breaks.tolist(), len(starts)]):
+        for index, following in pairwise([*run_starts(starts - stream[:-1]).tolist(), len(starts)]):
             at, low = int(starts[index]), int(stream[index])
             end = min(
                 at + int(stream[following]) - low,
@@ -125,54 +136,47 @@ class _Stretch:
                 moves.append((low + max(-at, 0), low + end - at, max(at, 0)))
         return moves[::-1]
 
-    def _decode(self, codec: Any, packets: list[memoryview], first: int, join: bool) -> Floats:
-        step = _JOINED_PACKETS if join else 1
-        fifo = av.AudioFifo()
-        at = 0
+    def _decode(self, codec: Any, packets: Sequence[Buffer], first: int, stop: int, fifo: Any) -> None:
         try:
-            for at in range(0, len(packets), step):
-                data = b"".join(packets[at : at + step])
-                for frame in codec.decode(make_packet(data)) if data else ():
+            for packet in packets:
+                for frame in codec.decode(make_packet(packet)) if packet else ():
                     fifo.write(frame)
-            if self._row.delays and first + len(packets) == self._stop:
+                first += 1
+            if self._row.delays and stop == self._stop:
                 for frame in codec.decode(None):
                     fifo.write(frame)
         except (av.FFmpegError, ValueError) as error:
             cause = error.strerror if isinstance(error, av.FFmpegError) else "the format changes"
-            raise DecodeError(
-                f"{self._track.place}: sample {first + at} does not decode ({cause})"
-            ) from error
-        return self._floats(fifo.read())
+            raise DecodeError(f"{self._track.place}: sample {first} does not decode ({cause})") from error
 
-    def _floats(self, frame: Any) -> Floats:
-        track = self._track
+    def _channels(self, frame: Any) -> Sequence[NDArray[Any]] | NDArray[Any]:
+        """Each channel's samples, with full scale at 1."""
+        sound = self._track.sound
         if frame is None:
-            return np.zeros((track.num_channels, 0), np.float32)
-        channels = frame.layout.nb_channels
-        if (frame.sample_rate, channels) != (track.sample_rate, track.num_channels):
+            return np.zeros((sound.num_channels, 0), np.float32)
+        channels, name = frame.layout.nb_channels, frame.format.name
+        if (frame.sample_rate, channels) != (sound.sample_rate, sound.num_channels):
             raise DecodeError(
-                f"{track.place}: the header says {track.num_channels} channels at {track.sample_rate} Hz, "
-                f"but the packets hold {channels} at {frame.sample_rate} Hz"
+                f"{self._track.place}: the header says {sound.num_channels} channels at {sound.sample_rate} "
+                f"Hz, but the packets hold {channels} at {frame.sample_rate} Hz"
             )
-        values = frame.to_ndarray()
-        values = values if frame.format.is_planar else values.reshape(-1, channels).T
-        if values.dtype.kind != "f":
-            values = values * np.float32(2.0 ** (1 - 8 * values.itemsize)) - (values.dtype.kind == "u")
-        sound: Floats = values.astype(np.float32, copy=False)
-        return sound
+        dtype, planes = np.dtype(_DTYPES[name.removesuffix("p")]), frame.planes
+        values = [np.frombuffer(plane, dtype, frame.samples * channels // len(planes)) for plane in planes]
+        if dtype.kind != "f":
+            scale = np.float32(2.0 ** (1 - 8 * dtype.itemsize))
+            values = [np.multiply(each, scale, dtype=np.float32) - (dtype.kind == "u") for each in values]
+        return values if len(planes) == channels else values[0].reshape(-1, channels).T
 
-    def _check_length(self, found: int, first: int, stop: int) -> None:
-        expected, last_length = (
-            int(self._stream[stop - self._first]),
-            int(self._lengths[stop - self._first - 1]),
-        )
+    def _check_length(self, found: int, stop: int) -> None:
+        expected = int(self._stream[stop - self._first])
+        if found == expected:
+            return
+        last_length = int(self._lengths[stop - self._first - 1])
         if stop == self._track.num_available:
             # The last packet's duration is often cut short, or made up.
-            agrees = found > expected - last_length or found == expected
+            agrees = found > expected - last_length
         else:
-            agrees = found == expected or (
-                self._row.delays and stop < self._stop and 0 < expected - found < last_length
-            )
+            agrees = self._row.delays and stop < self._stop and 0 < expected - found < last_length
         if not agrees or (
             found > expected and self._track.packet_layout.measured and not self._description.block_bytes
         ):

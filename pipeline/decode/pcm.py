@@ -85,6 +85,10 @@ def read_pcm(track: Track, reader: Reader, start: int, out: Floats) -> None:
             lows - start,
             np.minimum(highs, stop) - start,
         )
+        if reader.source.remote:
+            frame_bytes = track.description.block_bytes
+            sizes = np.maximum(columns[4] - columns[3], 0) * frame_bytes
+            reader.expect((columns[1] + columns[2] * frame_bytes).tolist(), sizes.tolist())
         for entry, offset, skipped, low, high in zip(*(column.tolist() for column in columns), strict=True):
             _read_row(reader, track.table.entries[entry], offset, skipped, out[:, low : max(low, high)])
 

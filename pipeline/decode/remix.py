@@ -19,7 +19,7 @@ _TO_STEREO = {
 
 
 def mix_matrix(from_channels: int, to_channels: int) -> Floats:
-    """(to, from) gains. Mono is the mean or is copied; surround folds to stereo; added channels are silent."""
+    """(to, from) gains. Mono is the mean or is copied, surround folds to stereo, new channels are silent."""
     if 1 in (from_channels, to_channels):
         return np.full((to_channels, from_channels), 1 / from_channels, np.float32)
     if to_channels >= from_channels:

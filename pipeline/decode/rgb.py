@@ -74,7 +74,7 @@ _per_thread = _PerThread()
 
 
 def thread_converter() -> RgbConverter:
-    """The calling thread's converter. Setting swscale up for each clip would cost as much as several frames."""
+    """The calling thread's converter. Setting swscale up for each clip costs as much as several frames."""
     return _per_thread.converter
 
 

@@ -52,7 +52,7 @@ class VideoDecoder:
             self._reader = self._backend.reader
         elif decoder not in ("auto", "cpu"):
             raise ValueError(
-                f'on device="cpu" the decoder is "auto" or "cpu", not {decoder!r}; "nvdec" needs device="cuda"'
+                f'on the CPU the decoder is "auto" or "cpu", not {decoder!r}; "nvdec" needs device="cuda"'
             )
         self._last_index = -1
 
