@@ -14,7 +14,7 @@ from torchcodec.transforms import Resize
 from benchmarks.harness import corpus_files, race, report
 from sampletables.pipeline import ByCount, Corpus, Loader, Video
 
-FRAMES, SIDE, BATCH, ROUNDS = 16, 224, 8, 5
+FRAMES, SIDE, BATCH, ROUNDS = 16, 224, 8, 3
 
 
 def open_torchcodec(path):

@@ -37,12 +37,13 @@ def stream(case: str) -> None:
     loader, peaks, held = CASES[case](), [], []
     for _ in range(EPOCHS):
         peaks.append(max(memory_megabytes("VmRSS") for _ in loader))
-        held.append((threading.active_count(), len(os.listdir("/dev/fd"))))
+        held.append((threading.active_count(), len(os.listdir("/dev/fd")), sys.getallocatedblocks()))
     fives = "".join(f"{max(peaks[first : first + 5]):6.0f}" for first in range(0, EPOCHS, 5))
-    print(f"  {case:32}{fives}   threads and open files: {held[0]}, then {held[-1]}")
+    print(f"  {case:32}{fives}   {held[4]}, {held[-1]}")
 
 
 def run() -> None:
-    print(f"Most resident MB in each five of {EPOCHS} epochs, with two workers", flush=True)
+    print(f"Most resident MB in each five of {EPOCHS} epochs, with two workers;")
+    print("then (threads, open files, blocks that Python holds) after the fifth and the last", flush=True)
     for case in CASES:
         subprocess.run([sys.executable, "-c", CHILD, case], cwd=Path(__file__).parents[1], check=True)

@@ -8,7 +8,7 @@ from torchcodec.decoders import WavDecoder
 from benchmarks.harness import corpus_files, race, report
 from sampletables.pipeline import Audio, ByCount, Corpus, Loader
 
-ROUNDS = 15
+ROUNDS = 21
 
 
 def with_torchcodec(paths):

@@ -26,7 +26,9 @@ def stream_options(*, frames: int, size: int) -> Callable[[Callable[..., Any]], 
     positive = click.IntRange(1)
     options = [
         click.option("--frames", type=positive, default=frames, show_default=True, help="Frames in a clip."),
-        click.option("--stride", type=positive, default=4, show_default=True, help="Take every Nth frame."),
+        click.option(
+            "--stride", type=positive, help="Take every Nth frame. Default: 4, or 1 in a split corpus."
+        ),
         click.option(
             "--size", default=str(size), callback=_parse_size, show_default=True, help="Side, or HxW."
         ),
@@ -47,12 +49,13 @@ def stream_options(*, frames: int, size: int) -> Callable[[Callable[..., Any]], 
 
 
 def default_streams(
-    corpus: Corpus, *, frames: int, stride: int, size: tuple[int, int], sample_rate: int | None
+    corpus: Corpus, *, frames: int, stride: int | None, size: tuple[int, int], sample_rate: int | None
 ) -> dict[str, Stream]:
     """A stream for each kind of thing that any item has. An item that lacks it gets length 0."""
     spread = corpus._catalog.columns.spread
     streams: dict[str, Stream] = {}
     if spread("width").high:
+        stride = stride or (1 if corpus._catalog.is_split else 4)
         streams["video"] = Video(frames, stride=stride, size=size, missing="empty")
     if (rates := spread("sample_rate")).high:
         channels = spread("num_channels")

@@ -12,9 +12,17 @@ from sampletables.pipeline import Batch, ByCount, Loader
 from sampletables.pipeline.loading.contact_sheet import as_png, contact_sheet
 
 
+def _check_name(context: click.Context, option: click.Parameter, output: str) -> str:
+    if not output.lower().endswith(".png"):
+        raise click.BadParameter("the sheet is a PNG; end its name in .png")
+    return output
+
+
 @click.command()
 @sources_argument
-@click.option("-o", "--output", default="preview.png", show_default=True, help="The PNG to write.")
+@click.option(
+    "-o", "--output", default="preview.png", callback=_check_name, show_default=True, help="The PNG to write."
+)
 @click.option("--batch-size", type=click.IntRange(1, 256), default=8, show_default=True, help="Rows to show.")
 @stream_options(frames=8, size=128)
 @root_option

@@ -10,6 +10,7 @@ import click
 from sampletables.cli.corpus_input import refusals, require_items, root_option, scan, sources_argument
 from sampletables.cli.corpus_streams import default_streams, stream_options
 from sampletables.cli.output import echo, print_table, progress_bar
+from sampletables.errors import DecodeError, MediaError, UnsupportedError
 from sampletables.pipeline import Batch, ByCount, ByDuration, Loader
 from sampletables.pipeline.loading.backend import DEVICES
 
@@ -64,8 +65,11 @@ def command(
         count = batch_size or (8 if "video" in streams else 32)
         batching = ByDuration(batch_seconds) if batch_seconds else ByCount(count)
         loader = Loader(corpus, streams, batching, **options)
-    with refusals():
-        report = _run(loader, epochs)
+    try:
+        with refusals():
+            report = _run(loader, epochs)
+    except (DecodeError, UnsupportedError) as error:
+        raise MediaError(f"{error}; --max-failures N goes on past such items") from None
     if as_json:
         click.echo(json.dumps(report, indent=2))
     else:
@@ -87,6 +91,8 @@ def _run(loader: Loader, epochs: int) -> dict[str, Any]:
     stats = dataclasses.asdict(loader.stats)
     return {
         "first_batch": shapes,
+        "rank": loader.rank,
+        "world_size": loader.world_size,
         "seconds": time.perf_counter() - started,
         "video_frames": frames,
         "audio_seconds": audio_seconds,
@@ -114,6 +120,8 @@ def _print(report: dict[str, Any]) -> None:
         f"workers: reading {report['read_seconds']:.2f} s, decoding {report['decode_seconds']:.2f} s, "
         f"transforming {report['transform_seconds']:.2f} s; waiting for them {report['wait_seconds']:.2f} s"
     )
+    if report["world_size"] > 1:
+        echo(f"this is the share of RANK={report['rank']} in WORLD_SIZE={report['world_size']}")
     echo(f"padding: {report['padding_share']:.1%}")
     for reason, count in report["fallbacks"].items():
         echo(f"{_counted(count, 'clip')} took a slower path: {reason}")

@@ -108,7 +108,8 @@ class SoundColumn(Column):
         self._stream.read_into(self.work, window, window.start, out, meter)
 
     def finish(self, failed: Bools) -> None:
-        self.value[failed] = self.lengths[failed] = self.timestamps[failed] = 0
+        if failed.any():
+            self.value[failed] = self.lengths[failed] = self.timestamps[failed] = 0
 
 
 class PaddedColumn(Column):

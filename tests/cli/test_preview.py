@@ -41,6 +41,11 @@ def test_an_item_without_video_has_grey_frames_and_not_black_ones(tmp_path):
         assert (sheet[4 + 100 * row :, 4:][:96, :96] == 64).all() == ("sound" in line)
 
 
+def test_a_png_is_not_written_under_another_formats_name(tmp_path):
+    assert preview(write_words(tmp_path, 2), "-o", tmp_path / "a.jpg").exit_code == 2
+    assert not (tmp_path / "a.jpg").exists()
+
+
 def test_a_picture_is_replaced_only_with_force(tmp_path):
     (tmp_path / "a.png").write_text("precious")
     arguments = [write_words(tmp_path / "words", 2), "-o", tmp_path / "a.png"]

@@ -6,8 +6,10 @@ import pytest
 from click.testing import CliRunner
 
 from sampletables.cli.main import main
+from sampletables.pipeline import Corpus
 from tests.support.corpora import feature_corpus, write_films, write_wav, write_words
 from tests.support.encode import VideoSpec, encode
+from tests.support.paths import CASES
 
 
 def stream(*arguments):
@@ -46,6 +48,26 @@ def test_a_mixed_folder_streams_by_default_without_its_bad_files(tmp_path):
     shapes = {name: entry["shape"] for name, entry in json.loads(result.stdout)["first_batch"].items()}
     assert shapes == {"video": [3, 16, 3, 8, 12], "audio": [3, 1, 480_000], "label": [3]}
     assert "set aside" in result.stderr and "\x1b" not in result.stderr
+
+
+def test_the_clips_of_a_split_index_are_taken_whole(tmp_path):
+    Corpus.scan(write_films(tmp_path, [32])).split(frames=16).save(tmp_path / "clips.arrow")
+    report = json.loads(stream(tmp_path / "clips.arrow", "--size", 8, "--json").stdout)
+    assert (report["video_frames"], report["padding_share"]) == (32, 0)
+
+
+def test_an_item_that_does_not_decode_stops_the_run_unless_it_may_fail():
+    files = [CASES / "v_bframes_ctts_missing.mp4", CASES / "v_control.mp4"]
+    result = stream(*files)
+    [line] = result.stderr.splitlines()
+    assert result.exit_code == 1 and "ctts_missing.mp4" in line and "--max-failures" in line
+    assert "masked 1 item " in stream(*files, "--max-failures", 1).stdout
+
+
+def test_a_share_of_the_corpus_is_not_passed_off_as_all_of_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    text = stream(write_words(tmp_path)).stdout
+    assert "4 items" in text and "RANK=0 in WORLD_SIZE=3" in text
 
 
 def test_stored_features_stream(tmp_path):

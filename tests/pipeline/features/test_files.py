@@ -149,3 +149,8 @@ def test_a_label_map_is_never_replaced(file_of):
     with pytest.raises(FileExistsError):
         LabelMap(["new"]).save(path)
     assert path.read_text() == "old\n"
+
+
+def test_the_query_of_a_url_in_a_script_list_holds_no_key(file_of):
+    url = "http://127.0.0.1/a.htk?version=1"
+    assert [entry.path for entry in read_script(file_of(f"{url}\nb={url}[0,1]\n".encode()))] == [url, url]

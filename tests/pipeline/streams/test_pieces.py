@@ -161,3 +161,11 @@ def test_joined_features_move_with_the_corpus_and_are_checked(words, tmp_path):
     write_htk(tmp_path / "new" / "all.htk", np.zeros((3, 2)))
     with pytest.raises(st.MediaError, match=r"all\.htk: has changed"):
         whole_batch(corpus, features=Features())
+
+
+def test_a_short_sequence_is_read_once_for_all_its_pieces(tmp_path):
+    steps = []
+    for batch in Loader(feature_corpus(tmp_path, [6]), {"x": Features()}, Truncated(1, 2), workers=0):
+        (tmp_path / "00.npy").unlink(missing_ok=True)
+        steps += batch["x"][0, :, 1].tolist()
+    assert steps == list(range(6))
