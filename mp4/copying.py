@@ -1,11 +1,14 @@
 """Copying many byte ranges from the sources into the output, in order and in bounded memory."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from sampletables.atomic import write_sparse
 from sampletables.rows import Ints, starts_of
 from sampletables.source import COPY_PIECE_BYTES, Reader, Source
 
@@ -36,25 +39,43 @@ def copy_ranges(file: BinaryIO, sources: Sequence[Source], ranges: Ranges, progr
     distinct = {id(source): source for source in sources}
     numbers = {key: number for number, key in enumerate(distinct)}
     owners = np.array([numbers[id(source)] for source in sources], np.int64)[ranges.owners]
-    owners, offsets, sizes = ranges._replace(owners=owners).merged()
-    places, at = starts_of(sizes), 0
-    report = progress or (lambda done, total: None)
+    ranges = ranges._replace(owners=owners).merged()
+    done, total = 0, int(ranges.sizes.sum())
     with ExitStack() as stack:
         readers = [stack.enter_context(source.open()) for source in distinct.values()]
-        while at < len(sizes):
-            stop = min(
-                int(places.searchsorted(places[at] + COPY_PIECE_BYTES, "right")) - 1, at + _BATCH_RANGES
-            )
-            if stop > at:
-                file.write(
-                    b"".join(_gather(readers, Ranges(owners[at:stop], offsets[at:stop], sizes[at:stop])))
-                )
-                report(int(places[stop]), int(places[-1]))
-            for done in range(0, sizes[at] if stop == at else 0, COPY_PIECE_BYTES):
-                length = min(COPY_PIECE_BYTES, int(sizes[at]) - done)
-                readers[owners[at]].copy_to(file, int(offsets[at]) + done, length)
-                report(int(places[at]) + done + length, int(places[-1]))
-            at = max(stop, at + 1)
+        # One piece is written while the next is read.
+        writer = stack.enter_context(ThreadPoolExecutor(1))
+        writing = writer.submit(file.flush)
+        for piece in _pieces(readers, ranges):
+            writing.result()
+            writing = writer.submit(_store, file, piece)
+            done += len(piece)
+            if progress:
+                progress(done, total)
+        writing.result()
+
+
+def _store(file: BinaryIO, piece: bytes) -> None:
+    start = file.tell()
+    write_sparse(file, piece)
+    if hasattr(os, "posix_fadvise"):
+        # This starts the write to disk, so that the final sync has little left to wait for.
+        os.posix_fadvise(file.fileno(), start, len(piece), os.POSIX_FADV_DONTNEED)
+
+
+def _pieces(readers: Sequence[Reader], ranges: Ranges) -> Iterator[bytes]:
+    """The bytes of the ranges, with short ones gathered and long ones cut to `COPY_PIECE_BYTES`."""
+    owners, offsets, sizes = ranges
+    places, at = starts_of(sizes), 0
+    while at < len(sizes):
+        stop = min(int(places.searchsorted(places[at] + COPY_PIECE_BYTES, "right")) - 1, at + _BATCH_RANGES)
+        if stop > at:
+            yield b"".join(_gather(readers, Ranges(owners[at:stop], offsets[at:stop], sizes[at:stop])))
+        else:
+            end = int(offsets[at] + sizes[at])
+            for offset in range(offsets[at], end, COPY_PIECE_BYTES):
+                yield readers[owners[at]].read(offset, min(COPY_PIECE_BYTES, end - offset))
+        at = max(stop, at + 1)
 
 
 def _gather(readers: Sequence[Reader], ranges: Ranges) -> list[memoryview]:

@@ -88,13 +88,15 @@ def _settle(
 ) -> bytes:
     """Offsets depend on the size of `moov`, which grows if they need 64 bits: repeat until it is stable."""
     unplaced = [build_unplaced(plan.table, plan.rows) for plan in plans]
-    data_start = 0
+    fixed_bytes = (
+        lead_bytes + len(build_moov(media, [box(b"stbl")] * len(plans)) + mdat) + sum(map(len, unplaced))
+    )
+    data_start = fixed_bytes
     while True:
-        stbls = [
-            box(b"stbl", boxes, build_offsets(within + data_start, force_co64))
-            for boxes, within in zip(unplaced, places, strict=True)
-        ]
-        header = build_moov(media, stbls) + mdat
-        if lead_bytes + len(header) == data_start:
-            return header
-        data_start = lead_bytes + len(header)
+        offsets = [build_offsets(within + data_start, force_co64) for within in places]
+        assumed, data_start = data_start, fixed_bytes + sum(map(len, offsets))
+        if assumed == data_start:
+            return (
+                build_moov(media, [box(b"stbl", *boxes) for boxes in zip(unplaced, offsets, strict=True)])
+                + mdat
+            )

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any, BinaryIO, Self
 
+from sampletables.atomic import write_sparse
 from sampletables.errors import MalformedError
 
 COPY_PIECE_BYTES = 8 << 20
@@ -93,16 +94,7 @@ class Reader(ABC):
     def copy_to(self, file: BinaryIO, offset: int, size: int) -> None:
         """Append a range to `file`, in bounded memory."""
         for at in range(offset, offset + size, COPY_PIECE_BYTES):
-            piece = self.read(at, min(COPY_PIECE_BYTES, offset + size - at))
-            if (
-                len(piece) == COPY_PIECE_BYTES
-                and not any(piece[:64])
-                and piece == bytes(len(piece))
-                and file.seekable()
-            ):
-                file.seek(len(piece) - 1, os.SEEK_CUR)  # A sparse file stays sparse.
-                piece = b"\0"
-            file.write(piece)
+            write_sparse(file, self.read(at, min(COPY_PIECE_BYTES, offset + size - at)))
 
 
 class FileSource(Source):
