@@ -112,6 +112,7 @@ class _Requests:
 class _RemoteReader(Reader):
     source: RemoteSource
     _expected: _Requests | None = None
+    _last = 0, b""
 
     def expect(self, offsets: Sequence[int], sizes: Sequence[int]) -> None:
         self.close()
@@ -121,7 +122,13 @@ class _RemoteReader(Reader):
 
     def fetch(self, offset: int, size: int) -> bytes:
         if self._expected is None and size <= REQUEST_BYTES:
-            return self.source.request(offset, offset + size)
+            # A parser looks at the start of a box, and then asks for all of it.
+            start, last = self._last
+            known = last[offset - start :][:size] if offset >= start else b""
+            data = known + self.source.request(offset + len(known), offset + size)
+            if len(known) < size <= HEAD_BYTES:
+                self._last = offset, data
+            return data
         return bytes(self.read_ranges([offset], [size])[0])
 
     def read_many(self, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
