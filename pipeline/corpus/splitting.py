@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from sampletables.opening import open as open_media
 from sampletables.pipeline.corpus import schema
+from sampletables.pipeline.corpus.alignments import clip_alignments
 from sampletables.pipeline.corpus.catalog import Catalog, Rejected
 from sampletables.pipeline.corpus.columns import Slice
 from sampletables.pipeline.corpus.cutting import (
@@ -95,10 +96,18 @@ def split(catalog: Catalog, frames: int | None, seconds: float | None, keep_tail
         raise ValueError(f"that split gives {counts.sum():,.0f} clips, over {MAX_CLIPS:,}; make them longer")
     clip_edges = edges_of(counts.astype(np.int64))
     parts = [table.slice(0, 0)]
+    alignments = {
+        field.name: table[field.name] for field in table.schema if field.type == schema.ALIGNMENT_TYPE
+    }
+    for name in alignments:
+        table = schema.with_column(table, name, pa.nulls(len(table), schema.ALIGNMENT_TYPE))
     for first in range(0, int(clip_edges[-1]), _CLIPS_AT_ONCE):
         clips = np.arange(first, min(first + _CLIPS_AT_ONCE, clip_edges[-1]))
         parents = locate_in(clip_edges, clips)
-        parts.append(_cut_clips(table.take(parents), clips - clip_edges[parents], rule))
+        part = _cut_clips(table.take(parents), clips - clip_edges[parents], rule)
+        for name, whole in alignments.items():
+            part = schema.with_column(part, name, clip_alignments(whole, parents, part))
+        parts.append(part)
     rejected = catalog.rejected + (_without_frames(catalog) if frames else ())
     return catalog.derive(pa.concat_tables(parts[1:] or parts), rejected=rejected)
 

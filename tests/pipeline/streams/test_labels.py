@@ -118,6 +118,17 @@ def test_an_alignment_is_sampled_at_each_streams_own_times(films, tmp_path):
     assert np.array_equal(batch.lengths["heard"], batch.lengths["mel"])
 
 
+def test_a_clip_holds_only_its_part_of_an_alignment_and_may_be_split_again(tmp_path):
+    pairs = {"u00": [(f"p{n:03}", 3) for n in range(400)], "u01": [("p000", 250), ("p001", 50)]}
+    corpus = feature_corpus(tmp_path / "in", [1200, 300]).join(mlf(tmp_path / "a.mlf", **pairs))
+    unlabelled = feature_corpus(tmp_path / "more", [100])
+    clips = (corpus + unlabelled).split(frames=100).split(frames=20)
+    assert clips.column("alignment")[75:] == [None] * 5
+    assert max(map(len, clips.column("alignment")[:75])) < 13
+    labels = whole_batch(clips[:75], features=Features(), label=Label("alignment"))["label"]
+    assert labels.ravel().tolist() == [frame // 3 for frame in range(1200)] + [0] * 250 + [1] * 50
+
+
 def test_an_alignment_labels_stored_features_or_stands_alone(tmp_path):
     corpus = feature_corpus(tmp_path, [3, 1]).join(
         mlf(tmp_path / "a.mlf", u01=[("y", 1)], u00=[("x", 2), ("y", 1)])
