@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sampletables.bitstream.packet_lengths import LENGTH_READERS
+from sampletables.bitstream.packet_lengths import LENGTH_READERS, vorbis_lengths
 from sampletables.description import Description
 from sampletables.errors import DecodeError
 from sampletables.rows import Ints, Rows, starts_of
@@ -44,7 +44,7 @@ def lay_out_packets(
 ) -> PacketLayout:
     rows = table.cut_rows(0, available)
     stated = rescale(starts_of(rows.times_count(rows.durations)), sound.sample_rate, timescale)
-    lengths = _true_lengths(rows, source, sound)
+    lengths = _true_lengths(rows, source, timescale, sound)
     if lengths is None:
         return PacketLayout(stated[:-1], np.diff(stated) // rows.sample_counts(), False)
     totals = rows.times_count(lengths)
@@ -84,13 +84,15 @@ def _refuse_lies(rows: Rows, stated: Ints, lengths: Ints, place: str) -> None:
         )
 
 
-def _true_lengths(rows: Rows, source: Source, sound: Description) -> Ints | None:
+def _true_lengths(rows: Rows, source: Source, timescale: int, sound: Description) -> Ints | None:
     if sound.block_bytes:
         # A block codec's last block may be short; only its duration says how much it holds.
         whole_blocks = rows.sizes // sound.block_bytes * sound.block_samples
         return np.where(rows.sizes < sound.block_bytes, rows.durations, whole_blocks)
     if sound.block_samples:
         return np.full(len(rows.sizes), sound.block_samples)
+    if sound.codec == "vorbis":
+        return vorbis_lengths(rescale(rows.durations, sound.sample_rate, timescale), sound)
     length_of = LENGTH_READERS.get(sound.codec)
     if length_of is None or not len(rows.sizes) or sound.encrypted:
         return None

@@ -49,6 +49,10 @@ class Starts:
         index = bisect_right(self._floors, sample) - 1
         return self._floors[index], self._stops[index]
 
+    def is_exact(self, start: int) -> bool:
+        """Whether a start that `find` gave is a keyframe. A cut gradual refresh begins with none."""
+        return self._is_keyframe[start]
+
     def find(self, samples: list[int], reader: Reader) -> tuple[list[int], dict[int, memoryview]]:
         """The start for each sample, and the keyframes that were read on the way."""
         points = self._table.entry_points

@@ -27,7 +27,7 @@ class Run:
         self.start = self.next = start
         self.stop = starts.bounds(start)[1]
         # Pictures shown before this refer to what we have not decoded; they may come out wrong or not at all.
-        self._first_rank = min(first_rank, int(starts.ranks[start]))
+        self._first_rank = min(first_rank, int(starts.ranks[start])) if starts.is_exact(start) else first_rank
         #: The table shows no reordering but the stream allows it: only the decoder can prove the table right.
         self.careful = not starts.reorder_depth and self.syntax.may_reorder
         codec.reorder_depth = _CAREFUL_DEPTH if self.careful else starts.reorder_depth

@@ -20,6 +20,9 @@ from sampletables.pipeline.decode.rgb import Pixels, displayed_size, thread_conv
 from sampletables.rows import Ints
 from sampletables.timeline import Seconds, as_seconds
 
+# Iteration decodes a few frames at a time: a read has a fixed cost, which on a store is a request.
+_FRAMES_AHEAD, _PIXELS_AHEAD = 16, 1 << 24
+
 
 class VideoDecoder:
     """The presented frames of one video track, upright and in RGB.
@@ -76,7 +79,14 @@ class VideoDecoder:
 
     def __iter__(self) -> Iterator[Any]:
         """Each frame's pixels in turn, decoding each packet once."""
-        return (self[index] for index in range(len(self)))
+        if self._backend is not None:
+            yield from (self[index] for index in range(len(self)))
+            return
+        step = min(max(_PIXELS_AHEAD // max(self.track.height * self.track.width, 1), 1), _FRAMES_AHEAD)
+        for first in range(0, len(self), step):
+            frames = dict(self._reader.read(range(len(self))[first : first + step], keep_going=True))
+            for position in range(len(frames)):
+                yield self._convert([(0, frames.pop(position))], self._allocate(1))[0]
 
     @property
     def packets_decoded(self) -> int:
@@ -145,34 +155,38 @@ class VideoDecoder:
             first == previous + 1 or table.needed_for(int(samples[first])).start <= samples[previous]
         )
 
-    def _allocate(self, count: int, height: int, width: int) -> Pixels:
+    def _allocate(self, count: int, size: tuple[int, int] | None = None) -> Pixels:
         """(N, C, H, W), in the memory order that the converter's output is quickest to copy to."""
+        height, width = size or self.size or (self.track.height, self.track.width)
         self._limits.check("decoded_bytes", 3 * count * height * width, f"{self._place}: {count} frames")
         if self.size is not None or any(self.track.orientation):
             return np.empty((count, 3, height, width), np.uint8)
         return np.empty((count, height, width, 3), np.uint8).transpose(0, 3, 1, 2)
 
     def _pixels(self, indices: Ints) -> Any:
-        pixels = self._allocate(len(indices), *(self.size or (self.track.height, self.track.width)))
+        pixels = self._allocate(len(indices))
         keep_going = bool(len(indices)) and self._reads_forward(indices)
         if self._backend is not None:
             return self._backend.read(indices, self.size, keep_going=keep_going)
-        draw, orientation = thread_converter().draw, self.track.orientation
         # Closed at once on an error, so that a traceback that is kept holds no file open.
         with closing(self._reader.read(indices, keep_going)) as frames:
-            for done, (position, frame) in enumerate(frames):
-                own_size = displayed_size(frame, orientation)
-                self._limits.check("side_pixels", max(own_size), self._place)
-                height, width = self.size or own_size
-                if (height, width) != pixels.shape[2:]:
-                    if done:
-                        raise UnsupportedError(
-                            f"{self._place}: these frames are both {pixels.shape[3]}x{pixels.shape[2]} and "
-                            f"{width}x{height}; pass size=(height, width), or ask for them apart"
-                        )
-                    pixels = self._allocate(len(indices), height, width)
-                try:
-                    draw(frame, orientation, pixels[position])
-                except UnsupportedError as error:
-                    raise UnsupportedError(f"{self._place}: {error}") from error
+            return self._convert(frames, pixels)
+
+    def _convert(self, frames: Iterable[tuple[int, Any]], pixels: Pixels) -> Pixels:
+        """Draw each (position, frame) into `pixels`, or into a new array if they have another size."""
+        draw, orientation = thread_converter().draw, self.track.orientation
+        for done, (position, frame) in enumerate(frames):
+            own_size = displayed_size(frame, orientation)
+            self._limits.check("side_pixels", max(own_size), self._place)
+            if self.size is None and own_size != pixels.shape[2:]:
+                if done:
+                    raise UnsupportedError(
+                        f"{self._place}: these frames are both {pixels.shape[3]}x{pixels.shape[2]} and "
+                        f"{own_size[1]}x{own_size[0]}; pass size=(height, width), or ask for them apart"
+                    )
+                pixels = self._allocate(len(pixels), own_size)
+            try:
+                draw(frame, orientation, pixels[position])
+            except UnsupportedError as error:
+                raise UnsupportedError(f"{self._place}: {error}") from error
         return pixels

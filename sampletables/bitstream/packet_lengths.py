@@ -2,8 +2,11 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from sampletables.bitstream.bits import Buffer
 from sampletables.description import Description
+from sampletables.rows import Ints
 
 # Per configuration number, in samples at 48 kHz: SILK, then hybrid, then CELT.
 _OPUS_FRAMES = (480, 960, 1920, 2880) * 3 + (480, 960) * 2 + (120, 240, 480, 960) * 4
@@ -59,6 +62,19 @@ def _alac(packet: Buffer, sound: Description) -> int:
     if len(packet) >= 7 and packet[2] & 0x10:  # The packet states its own length.
         return int.from_bytes(packet[:7]) >> 1 & 0xFFFFFFFF
     return int.from_bytes(sound.extradata[12:16])
+
+
+def vorbis_lengths(stated: Ints, sound: Description) -> Ints | None:
+    """The nearest of the three lengths that two block sizes allow: WebM rounds times to milliseconds."""
+    at = sound.extradata.find(b"\x01vorbis") + 28
+    if not (len(stated) and 28 <= at < len(sound.extradata)):
+        return None
+    short, long = 1 << (sound.extradata[at] & 15), 1 << (sound.extradata[at] >> 4)
+    allowed = np.array([short // 2, (short + long) // 4, long // 2])
+    lengths: Ints = allowed[np.abs(stated[:, None] - allowed).argmin(axis=1)]
+    # The first packet only primes the decoder, and the last one's duration is cut short.
+    lengths[0], lengths[-1] = stated[0], long // 2
+    return lengths
 
 
 LENGTH_READERS: dict[str, Callable[[Buffer, Description], int]] = {

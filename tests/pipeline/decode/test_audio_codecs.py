@@ -1,12 +1,16 @@
 """For every codec, sound has its exact length and position, and a window is a slice of the whole."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+import sampletables as st
 from sampletables.pipeline import AudioDecoder
 from sampletables.pipeline.verify import verify_file
 from tests.support import oracle
 from tests.support.encode import AudioSpec
+from tests.support.signals import chirp
 
 SAMPLES = 100_123
 LOSSLESS = ("flac", "alac", "pcm")
@@ -95,3 +99,23 @@ def test_a_window_is_a_slice_of_the_whole(audio):
 def test_verify_finds_nothing(audio):
     report = verify_file(audio[0], deep=True)
     assert (report.findings, report.skipped) == ((), ())
+
+
+def test_opus_made_from_16_khz_sound_loses_exactly_its_priming(encoded):
+    """The track counts 16,000 ticks a second but decodes at 48 kHz. FFmpeg drops 104 of the 312 samples."""
+    decoder = AudioDecoder(encoded("16k.mp4", AudioSpec("libopus", 32_000, rate=16_000)))
+    assert (decoder.sample_rate, len(decoder)) == (48_000, 96_000)
+    assert np.abs(decoder.get_samples(48_000, 50_000).data[0] - chirp(2000, 48_000, 48_000)).mean() < 0.02
+
+
+@pytest.mark.parametrize("name", ["aac.m4a", "mp3.mp4", "opus.mp4", "vorbis.mp4", "flac.mp4", "eac3.mp4"])
+def test_times_rounded_to_milliseconds_change_no_sample(encoded, name):
+    """A remux from Matroska or WebM has such times."""
+    media = st.open(encoded(name, replace(FORMS[name], rate=48_000 if "opus" in name else 44_100)))
+    track, table = media.audio, media.audio.table
+    times = (np.append(table.dts, table.end_dts) * 1000 / track.timescale).round() * track.timescale // 1000
+    times[1], times[-1] = table.dts[1], table.end_dts
+    rounded = replace(media, tracks=[replace(track, table=table.replace(durations=np.diff(times)))])
+    whole, decoder = AudioDecoder(media).get_all_samples().data, AudioDecoder(rounded)
+    assert np.array_equal(decoder.get_all_samples().data, whole)
+    assert np.abs(decoder.get_samples(70_001, 75_000).data - whole[:, 70_001:75_000]).max() < 0.002

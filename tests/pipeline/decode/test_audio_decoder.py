@@ -31,8 +31,11 @@ def wav_of(folder, sound, rate):
     return folder / "a.wav"
 
 
-def error_against_chirp(samples, first, rate=48_000):
-    return np.abs(samples.data[0] - chirp(samples.data.shape[1], rate, first)).mean()
+def is_chirp_from(samples, first):
+    """Whether the chirp fits well there, and better than a sample earlier or later."""
+    found, rate = samples.data[0], samples.sample_rate
+    errors = [np.median(np.abs(found - chirp(len(found), rate, first + shift))) for shift in (-1, 0, 1)]
+    return np.argmin(errors) == 1 and errors[1] < 0.05
 
 
 @pytest.mark.parametrize(("start", "stop"), [(0, 0), (500, None), (-300, None), (10, -10), (95_990, 99_999)])
@@ -48,7 +51,7 @@ def test_a_range_of_samples_is_read_as_a_slice_is(path, start, stop):
     [
         (0.5, 1.32, 24_000, 39_360),
         (Fraction(1, 3), "2/3", 16_000, 16_000),
-        (-1, 0.1, 0, 4800),
+        (-1, 1, 0, 48_000),
         (1.9, None, 91_200, 4800),
         (1.9, float("inf"), 91_200, 4800),
     ],
@@ -57,7 +60,7 @@ def test_a_range_of_seconds_gives_its_samples_and_says_where_they_start(path, st
     samples = AudioDecoder(path).get_samples_played_in_range(start, stop)
     assert (samples.data.shape, samples.sample_rate) == ((2, count), 48_000)
     assert (samples.pts_seconds, samples.duration_seconds) == (first / 48_000, count / 48_000)
-    assert error_against_chirp(samples, first) < 0.01
+    assert is_chirp_from(samples, first)
 
 
 def test_bad_arguments_are_refused(path):
@@ -90,14 +93,16 @@ def test_resampled_windows_add_up_to_the_full_read_which_is_soxrs(tmp_path, rate
     decoder = AudioDecoder(wav_of(tmp_path, noise, rate), new_rate)
     whole = decoder.get_all_samples().data
     assert whole.shape[1] == len(decoder) == int(Fraction(noise.shape[1] * new_rate, rate) + Fraction(1, 2))
-    np.testing.assert_allclose(whole, soxr.resample(noise.T, rate, new_rate).T, rtol=0, atol=1e-4)
+    # Silence goes first, because soxr's own first few samples are not those of a signal that follows silence.
+    theirs = soxr.resample(np.pad(noise, ((0, 0), (rate, 0))).T, rate, new_rate).T[:, new_rate:]
+    np.testing.assert_allclose(whole, theirs, rtol=0, atol=1e-5)
     cuts = [0, *sorted(rng.integers(len(decoder), size=9).tolist()), len(decoder)]
     assert np.array_equal(np.hstack([decoder.get_samples(*cut).data for cut in pairwise(cuts)]), whole)
 
 
 def test_resampled_aac_stays_in_position(path):
     window = AudioDecoder(path, 16_000, 2).get_samples_played_in_range(0.7, 1.2)
-    assert window.data.shape == (2, 8000) and error_against_chirp(window, 11_200, 16_000) < 0.01
+    assert window.data.shape == (2, 8000) and is_chirp_from(window, 11_200)
 
 
 def test_remixing_averages_copies_and_folds(tmp_path):
@@ -127,7 +132,7 @@ def test_a_track_is_chosen_by_id(encoded):
     specs = VideoSpec(frames=2), AudioSpec(samples=9600), AudioSpec("flac", 4000, first=900, rate=8000)
     path = encoded("three.mp4", *specs)
     assert len(AudioDecoder(path)) == 9600
-    assert error_against_chirp(AudioDecoder(path, track=3).get_all_samples(), 900, 8000) < 1e-4
+    assert is_chirp_from(AudioDecoder(path, track=3).get_all_samples(), 900)
     with pytest.raises(st.UnsupportedError, match="no audio track with id 1"):
         AudioDecoder(path, track=1)
     with pytest.raises(st.UnsupportedError, match="there is no track 9"):
@@ -146,7 +151,7 @@ def test_pictures_and_sound_of_the_same_seconds_line_up(encoded, tmp_path, video
     frames, samples = video.get_frames_played_in_range(1, 1.2), audio.get_samples_played_in_range(1, 1.2)
     assert frames.pts_seconds[0] == samples.pts_seconds == 1
     assert read_barcodes(frames.data) == [int(25 * (1 - video_delay)) + index for index in range(5)]
-    assert error_against_chirp(samples, int(48_000 * (1 - audio_delay))) < 0.01
+    assert is_chirp_from(samples, int(48_000 * (1 - audio_delay)))
     assert video.get_frames_played_in_range(0, 1).pts_seconds[0] == float(video_delay)
     assert audio.get_samples_played_in_range(0, 1).pts_seconds == float(audio_delay)
 

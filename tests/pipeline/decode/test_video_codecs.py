@@ -1,10 +1,16 @@
 """For every codec and GOP structure, any frame in any order is the frame of a sequential decode."""
 
+from dataclasses import replace
+from fractions import Fraction
+
+import av
 import numpy as np
 import pytest
 
+import sampletables as st
 from sampletables.pipeline import VideoDecoder
 from sampletables.pipeline.verify import verify_file
+from sampletables.timeline import Edit
 from tests.support import oracle
 from tests.support.encode import VideoSpec
 from tests.support.signals import read_barcodes
@@ -47,6 +53,7 @@ FORMS = {
     "av1.mp4": VideoSpec("libsvtav1", FRAMES, options=GOP | {"preset": "12", "svtav1-params": "lp=1"}),
     "vp9.mp4": VideoSpec("libvpx-vp9", FRAMES, options=VPX | {"auto-alt-ref": "1", "lag-in-frames": "16"}),
     "vp9-odd.mp4": VideoSpec("libvpx-vp9", FRAMES, width=161, height=97, options=VPX),
+    "vp8.mp4": VideoSpec("libvpx", FRAMES, options=VPX),
     "mpeg4.mp4": VideoSpec("mpeg4", FRAMES, options=MPEG),
     "mpeg4-no-b.3gp": VideoSpec("mpeg4", FRAMES, options=MPEG | {"bf": "0"}),
     "mpeg2video.mp4": VideoSpec("mpeg2video", FRAMES, options=MPEG),
@@ -61,9 +68,26 @@ FORMS = {
 }
 
 
+def mux_vp8(webm):
+    """FFmpeg reads VP8 from MP4 but will not write it, so the packets go in labelled as MPEG-4."""
+    path = webm.with_suffix(".mp4")
+    with av.open(str(webm)) as source, av.open(str(path), "w") as target:
+        stream = VideoSpec("mpeg4").add_to(target)
+        for packet in source.demux():
+            if packet.size:
+                packet.stream = stream
+                target.mux(packet)
+    path.write_bytes(path.read_bytes().replace(b"mp4v", b"vp08").replace(b"esds", b"free"))
+    return path
+
+
+def encode_form(encoded, name):
+    return mux_vp8(encoded("vp8.webm", FORMS[name])) if name == "vp8.mp4" else encoded(name, FORMS[name])
+
+
 @pytest.fixture(scope="module", params=FORMS)
 def video(request, encoded):
-    path = encoded(request.param, FORMS[request.param])
+    path = encode_form(encoded, request.param)
     frames = np.stack(list(oracle.video_frames(path)))
     assert read_barcodes(frames) == list(range(FRAMES))
     return path, frames
@@ -89,12 +113,14 @@ def test_what_was_read_before_changes_nothing(video):
 
 def test_reading_forward_decodes_each_packet_once(video):
     path, frames = video
-    decoder = VideoDecoder(path)
-    assert np.array_equal(list(decoder), frames)
-    assert decoder.packets_decoded == FRAMES
-    decoder = VideoDecoder(path)
-    assert np.array_equal(np.concatenate([decoder[at : at + 7] for at in range(0, FRAMES, 7)]), frames)
-    assert decoder.packets_decoded == FRAMES
+    for read in (
+        list,
+        lambda decoder: [decoder[index] for index in range(FRAMES)],
+        lambda decoder: np.concatenate([decoder[at : at + 7] for at in range(0, FRAMES, 7)]),
+    ):
+        decoder = VideoDecoder(path)
+        assert np.array_equal(read(decoder), frames)
+        assert decoder.packets_decoded == FRAMES
 
 
 def test_a_resized_frame_keeps_its_colours(video):
@@ -107,3 +133,16 @@ def test_a_resized_frame_keeps_its_colours(video):
 def test_verify_finds_nothing(video):
     report = verify_file(video[0], deep=True)
     assert (report.findings, report.skipped) == ((), ())
+
+
+def test_a_file_that_starts_in_a_gradual_refresh_gives_the_frames_after_it(encoded):
+    whole = VideoDecoder(encode_form(encoded, "h264-intra-refresh.mp4"))
+    first = int(whole.track.table.entry_points[1])
+    names = ("offsets", "sizes", "durations", "sync")
+    columns = {name: getattr(whole.track.table, name)[first:] for name in names}
+    track = replace(whole.track, table=st.SampleTable(**columns, entries=whole.track.table.entries), edits=())
+    with pytest.raises(st.DecodeError):
+        VideoDecoder(st.Media([track]))[0]
+    hidden = replace(track, edits=[Edit(int(track.table.pts[12]), Fraction(9))])
+    assert np.array_equal(VideoDecoder(st.Media([hidden]))[:], whole[first + 12 :])
+    assert np.array_equal(VideoDecoder(st.Media([track]))[-1], whole[-1])
