@@ -13,7 +13,7 @@ from sampletables.pipeline.corpus.schema import column_name
 _SEPARATORS = ",\t;|"
 _FILE_NAME = re.compile(r"\.(wav|mp4|m4[av]|mov|npy|htk|mfc)$")
 _HEADER_WITHIN_ROWS = 50
-_NUMBER = re.compile(r"[-+]?[0-9]+(,[0-9]+)?([eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(r"[-+]?([0-9]+|[1-9][0-9]{0,2}([. \xa0\u202f][0-9]{3})+)(,[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,6 @@ class Sheet:
 
     columns: dict[str, list[str | None]]
     lines: list[int]
-    separator: str
 
 
 def parse_delimited(text: str, name: str, anchors: Sequence[str]) -> Sheet:
@@ -44,7 +43,7 @@ def parse_delimited(text: str, name: str, anchors: Sequence[str]) -> Sheet:
                 lines.append(line)
     except csv.Error as error:
         raise MalformedError(f"{name}: the row after line {line or 1} is badly quoted: {error}") from None
-    return Sheet(_columns(header, rows, name, separator), lines, separator)
+    return Sheet(_columns(header, rows, name, separator), lines)
 
 
 def _find_header(text: str, name: str, anchors: Sequence[str]) -> tuple[str, int]:
@@ -81,8 +80,16 @@ def _columns(
             continue
         if title in columns:
             raise MalformedError(f"{name}: two columns are named {title!r}; rename one")
-        # Semicolons are how a spreadsheet saves CSV where the comma is the decimal mark.
-        if separator == ";" and all(_NUMBER.fullmatch(cell) for cell in cells if cell):
-            cells = [cell and cell.replace(",", ".") for cell in cells]
         columns[title or f"column_{position + 1}"] = cells
-    return columns
+    return _with_decimal_points(columns) if separator == ";" else columns
+
+
+def _with_decimal_points(columns: dict[str, list[str | None]]) -> dict[str, list[str | None]]:
+    """Semicolons are how a spreadsheet saves CSV where 1.250,5 is a number. One comma in one shows that."""
+    numbers = {
+        name: cells for name, cells in columns.items() if all(_NUMBER.fullmatch(c) for c in cells if c)
+    }
+    if not any("," in cell for cells in numbers.values() for cell in cells if cell):
+        return columns
+    plain = str.maketrans(",", ".", ". \xa0\u202f")
+    return columns | {name: [c and c.translate(plain) for c in cells] for name, cells in numbers.items()}

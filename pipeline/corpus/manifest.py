@@ -1,9 +1,8 @@
 """Manifests: tables that list files, with optional start and end seconds and any other columns."""
 
 import json
-import math
 import os
-import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +11,11 @@ import pyarrow as pa
 
 from sampletables.errors import MalformedError
 from sampletables.pipeline.corpus.delimited import parse_delimited
-from sampletables.pipeline.corpus.request import Listing, Request
+from sampletables.pipeline.corpus.request import Listing, Request, absolute, locate
 from sampletables.pipeline.corpus.schema import column_name
-from sampletables.pipeline.text import numbered_lines, read_text
-from sampletables.stores.locations import folder_of
+from sampletables.pipeline.corpus.times import read_times
+from sampletables.pipeline.text import read_text
+from sampletables.stores.locations import folder_of, is_url
 from sampletables.stores.objects import StoreError
 from sampletables.stores.resolve import open_file
 
@@ -28,7 +28,6 @@ PATH_NAMES = (
 _TIME_UNITS = ("", "_seconds", "_sec", "_s", "_time", "_(s)", "_(seconds)")
 _START_NAMES = tuple(word + unit for word in ("start", "begin") for unit in _TIME_UNITS)
 _END_NAMES = tuple(word + unit for word in ("end", "stop") for unit in _TIME_UNITS)
-_CLOCK = re.compile(r"(?:([0-9]+):)?([0-9]+):([0-5]?[0-9](?:\.[0-9]*)?)")
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,6 @@ class Records:
     name: str
     table: pa.Table
     lines: Sequence[int] | None = None
-    decimal_comma: bool = False
 
     def place(self, row: int) -> str:
         return f"{self.name}: row {row + 1}" if self.lines is None else f"{self.name}: line {self.lines[row]}"
@@ -55,10 +53,10 @@ def read_records(path: str, anchors: Sequence[str]) -> Records:
     if suffix == ".parquet":
         return _read_parquet(path)
     if suffix in (".jsonl", ".ndjson", ".json"):
-        return _read_json_lines(path)
+        return _read_json(path)
     sheet = parse_delimited(read_text(path), path, anchors)
     table = pa.table({name: pa.array(cells, pa.string()) for name, cells in sheet.columns.items()})
-    return Records(path, table, sheet.lines, decimal_comma=sheet.separator != ",")
+    return Records(path, table, sheet.lines)
 
 
 def table_of(rows: Sequence[Mapping[str, Any]], name: str) -> pa.Table:
@@ -101,9 +99,21 @@ def _read_parquet(path: str) -> Records:
     return Records(path, tidy(table, path))
 
 
-def _read_json_lines(path: str) -> Records:
+def _read_json(path: str) -> Records:
+    """An object on each line, or one array of them."""
     # Arrow's own reader would turn a label such as "2024-01-01" into a timestamp.
-    lines = numbered_lines(path)
+    text = read_text(path)
+    if text.lstrip().startswith("["):
+        try:
+            objects = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise MalformedError(
+                f"{path}: is neither a JSON array nor a JSON object a line: {error}"
+            ) from None
+        if odd := [number for number, row in enumerate(objects, 1) if not isinstance(row, dict)]:
+            raise MalformedError(f"{path}: row {odd[0]} is not a JSON object")
+        return Records(path, table_of(objects, path))
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     rows = []
     for number, line in lines:
         try:
@@ -124,16 +134,17 @@ def list_manifest(path: str, root: str | None) -> Listing:
     key_column, time_columns = records.find(["key"]), _time_columns(records)
     used = [file_column, key_column, *time_columns]
     cells = [records.table[name].to_pylist() if name else [None] * len(records.table) for name in used]
-    requests = []
-    for row, (file, key, *times) in enumerate(zip(*cells, strict=True)):
+    cells[2:] = [read_times(column, records.place) for column in cells[2:]]
+    root, requests = absolute(root or folder_of(path)), []
+    for row, (file, key, start, end, duration) in enumerate(zip(*cells, strict=True)):
         if not isinstance(file, str) or not file:
             raise MalformedError(f"{records.place(row)} names no file in the column {file_column!r}")
-        start, end, duration = (_seconds(cell, records, row) for cell in times)
         end = end if duration is None else round((start or 0) + duration, 9)
-        requests.append(Request(file.replace("\\", "/"), None if key is None else str(key), start, end))
+        file = _as_spelled_on_disk(file.replace("\\", "/"), root)
+        requests.append(Request(file, None if key is None else str(key), start, end))
     others = records.table.drop_columns([name for name in used if name])
     columns = dict(zip(others.column_names, others.columns, strict=True))
-    return Listing.under(root or folder_of(path), requests, columns)
+    return Listing.under(root, requests, columns)
 
 
 def _time_columns(records: Records) -> tuple[str | None, str | None, str | None]:
@@ -146,19 +157,9 @@ def _time_columns(records: Records) -> tuple[str | None, str | None, str | None]
     return start, end, duration if start and not end else None
 
 
-def _seconds(cell: object, records: Records, row: int) -> float | None:
-    """Seconds from a number, or from text such as 1.5, 1,5 or 00:01:02.5."""
-    if cell is None or cell == "" or (isinstance(cell, float) and math.isnan(cell)):
-        return None
-    text = str(cell).replace(",", ".") if records.decimal_comma else str(cell)
-    try:
-        clock = _CLOCK.fullmatch(text)
-        whole = 3600 * int(clock[1] or 0) + 60 * int(clock[2]) if clock else 0
-        seconds = round(whole + float(clock[3]), 9) if clock else float(text)
-    except (ValueError, OverflowError):
-        seconds = math.nan
-    if not 0 <= seconds < math.inf:
-        raise MalformedError(
-            f"{records.place(row)}: {cell!r} is not a time; write seconds, such as 1.5, or HH:MM:SS.mmm"
-        )
-    return seconds
+def _as_spelled_on_disk(path: str, root: str) -> str:
+    """macOS writes an accent as a character of its own, and most other systems do not."""
+    if path.isascii() or is_url(locate(root, path)):
+        return path
+    spellings = (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path))
+    return next((spelling for spelling in spellings if os.path.lexists(locate(root, spelling))), path)

@@ -119,8 +119,8 @@ def test_a_segment_is_clipped_to_its_file_or_set_aside(scan):
         ("list.csv", "wav/a.wav,cat\n", "no header row names a column 'path'"),
         ("list.csv", "", "no header row"),
         ("list.csv", "path,start,end\nwav/a.wav,0,25,0,5\n", "line 2 has 5 cells but the header has 3"),
-        ("list.csv", 'path,start\nwav/a.wav,"1,500"\n', "line 2: '1,500' is not a time"),
-        ("list.csv", "path;start\n\nwav/a.wav;1.000,5\n", "line 3: '1.000,5' is not a time"),
+        ("list.csv", 'path,start\nwav/a.wav,"1,500"\n', "line 2: '1,500' could be 1.500 or 1500"),
+        ("list.csv", "path;start\n\nwav/a.wav;1.00,5\n", "line 3: '1.00,5' is not a time"),
         ("list.csv", "path,start\nwav/a.wav,-1\n", "not a time"),
         ("list.csv", "path,start\nwav/a.wav,inf\n", "not a time"),
         ("list.csv", "path,Label,label\nwav/a.wav,a,b\n", "two columns are named 'label'"),
@@ -139,3 +139,35 @@ def test_an_unclear_manifest_names_the_cause(scan, name, text, cause):
     with pytest.raises(MalformedError) as error:
         scan(text, name)
     assert name in str(error.value) and cause in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'path,start,end\nlong.wav,0.5,"1,250.00"\n',
+        'path,start,end\nlong.wav,"0,5",1\xa0250\n',
+        "path;start;end\nlong.wav;0,5;1.250\n",
+        "path;start;end\nlong.wav;0.500;1'250.0\n",
+        "path\tstart\tend\nlong.wav\t0.5\t1,250\nlong.wav\t0\t2.5\n",
+        "path\tstart\tend\nlong.wav\t00:00:00,500\t1.250,0\n",
+        "path,start,end\nlong.wav,\uff10\uff0e\uff15,1250\n",
+    ],
+)
+def test_times_may_have_thousands_marks_of_any_country(tmp_path, text):
+    write_wav(tmp_path / "long.wav", 13_000, rate=10)
+    (tmp_path / "list.csv").write_text(text, encoding="utf-8")
+    item = Corpus.scan(tmp_path / "list.csv")[0]
+    assert (item.start, item.end, item.num_samples) == (0.5, 1250, 12_495)
+
+
+def test_a_lone_point_is_a_decimal_point(tmp_path):
+    write_wav(tmp_path / "long.wav", 13_000, rate=10)
+    (tmp_path / "list.csv").write_text("path;end\nlong.wav;1.250\n")
+    assert Corpus.scan(tmp_path / "list.csv")[0].end == 1.25
+
+
+def test_a_json_array_and_either_spelling_of_an_accent_are_read(tmp_path):
+    write_wav(tmp_path / "\xe9.wav", 5)
+    write_wav(tmp_path / "u\u0308.wav", 7)
+    (tmp_path / "list.json").write_text('[\n{"path": "e\\u0301.wav"},\n{"path": "\\u00fc.wav"}\n]')
+    assert Corpus.scan(tmp_path / "list.json").column("num_samples") == [5, 7]

@@ -1,0 +1,50 @@
+"""A manifest's column of times, as people and spreadsheets write them."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+
+from sampletables.errors import MalformedError
+
+_CLOCK = re.compile(r"(?:([0-9]+):)?([0-9]+):([0-5]?[0-9](?:[.,][0-9]*)?)")
+# 1,250 is 1250 in one country and 1.25 in the next.
+_AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}([ '.,])[0-9]{3}(?:\1[0-9]{3})*(?:(?!\1)[.,][0-9]*)?")
+_DECIMAL_MARK = re.compile(r"([.,])[0-9]*$")
+
+
+def read_times(cells: Sequence[object], place: Callable[[int], str]) -> list[float | None]:
+    """Seconds from numbers, or from text such as 1.5, 1,5, 1,250.5 or 00:01:02.5. `place` names a row."""
+    texts = [unicodedata.normalize("NFKC", cell).strip() if isinstance(cell, str) else cell for cell in cells]
+    plain = (text for text in texts if isinstance(text, str) and not _AMBIGUOUS.fullmatch(text))
+    marks = {found[1] for found in map(_DECIMAL_MARK.search, plain) if found}
+    times: list[float | None] = []
+    for row, text in enumerate(texts):
+        if text is None or text == "" or (isinstance(text, float) and math.isnan(text)):
+            times.append(None)
+            continue
+        text = str(text)
+        ambiguous = _AMBIGUOUS.fullmatch(text)
+        if ambiguous and len(marks or {".", ambiguous[1]}) > 1:
+            raise MalformedError(
+                f"{place(row)}: {text!r} could be {text.replace(',', '.')} or {re.sub('[.,]', '', text)} "
+                "seconds; write every time with a decimal point and no thousands mark"
+            )
+        if (grouped := _GROUPED.fullmatch(text)) and not (ambiguous and ambiguous[1] in (marks or ".")):
+            text = text.replace(grouped[1], "")
+        if not 0 <= (seconds := _seconds(text.replace(",", "."))) < math.inf:
+            raise MalformedError(
+                f"{place(row)}: {cells[row]!r} is not a time; write seconds, such as 1.5, or HH:MM:SS.mmm"
+            )
+        times.append(seconds)
+    return times
+
+
+def _seconds(text: str) -> float:
+    try:
+        if clock := _CLOCK.fullmatch(text):
+            return round(3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3]), 9)
+        return float(text)
+    except (ValueError, OverflowError):
+        return math.nan
