@@ -16,6 +16,8 @@ Kept = tuple[bytes, bytes]
 
 _HEADER = struct.Struct(">I4s")
 UINT32_MAX = 2**32 - 1
+Stored = np.dtype[Any]
+U32, U64, INT64 = np.dtype(">u4"), np.dtype(">u8"), np.dtype(np.int64)
 
 
 def code(kind: bytes) -> str:
@@ -32,71 +34,81 @@ def read_header(data: bytes, at: int, room: int) -> tuple[bytes, int, int]:
 
 def walk(data: bytes, start: int, end: int, place: str | None = None) -> list[Place]:
     """The boxes from `start` to `end`. One that does not fit is an error, or with no `place` the end."""
-    found = []
+    found, unpack = [], _HEADER.unpack_from
     # Fewer than 8 spare bytes are QuickTime's terminator.
-    while end - start >= 8:
-        size, kind = _HEADER.unpack_from(data, start)
-        header = 8
+    while start + 8 <= end:
+        size, kind = unpack(data, start)
+        body = start + 8
         if size < 2:
             kind, header, size = read_header(data, start, end - start)
-        if not header <= size <= end - start:
+            body = start + header
+        stop = start + size
+        if not body <= stop <= end:
             if place is None:
                 break
             raise MalformedError(f"{place}/{code(kind)} claims {size} bytes, but has room for {end - start}")
-        found.append((kind, start, start + header, start + size))
-        start += size
+        found.append((kind, start, body, stop))
+        start = stop
     return found
 
 
 class Children:
     """The boxes inside one box, by type. `place` begins every error about them."""
 
-    def __init__(self, data: bytes, start: int, end: int, place: str, lenient: bool = False) -> None:
+    __slots__ = ("data", "first", "place", "places")
+
+    def __init__(self, data: bytes, start: int, end: int, place: str) -> None:
         self.data, self.place = data, place
-        self.places = walk(data, start, end, None if lenient else place)
-        self._first = {kind: (body, stop) for kind, _, body, stop in reversed(self.places)}
+        self.places = walk(data, start, end, place)
+        #: The first box of each type.
+        self.first: dict[bytes, Place] = {}
+        for found in reversed(self.places):
+            self.first[found[0]] = found
 
     def __contains__(self, kind: bytes) -> bool:
-        return kind in self._first
+        return kind in self.first
+
+    def _missing(self, kind: bytes) -> Place:
+        raise MalformedError(f"{self.place} has no {code(kind)} box")
 
     def span(self, kind: bytes) -> tuple[int, int]:
-        if kind not in self._first:
-            raise MalformedError(f"{self.place} has no {code(kind)} box")
-        return self._first[kind]
+        return (self.first.get(kind) or self._missing(kind))[2:]
 
     def inside(self, kind: bytes) -> "Children":
-        return Children(self.data, *self.span(kind), f"{self.place}/{code(kind)}")
+        _, _, start, end = self.first.get(kind) or self._missing(kind)
+        return Children(self.data, start, end, f"{self.place}/{kind.decode()}")
 
     def body(self, kind: bytes) -> bytes:
         """The body of the first such box; empty if there is none."""
-        start, end = self._first.get(kind, (0, 0))
-        return self.data[start:end]
+        found = self.first.get(kind)
+        return self.data[found[2] : found[3]] if found else b""
 
     def fields(self, kind: bytes, layout: str, layout_v1: str | None = None) -> tuple[Any, ...]:
         """The start of a box's body, by the `struct` layout for its version."""
-        start, end = self.span(kind)
+        _, _, start, end = self.first.get(kind) or self._missing(kind)
         if layout_v1 and start < end and self.data[start] == 1:
             layout = layout_v1
         if struct.calcsize(layout) > end - start:
             raise MalformedError(f"{self.place}/{code(kind)} is too short at {end - start} bytes")
         return struct.unpack_from(layout, self.data, start)
 
-    def array(self, kind: bytes, dtype: str, width: int = 1, count_at: int = 4) -> NDArray[np.int64]:
+    def array(self, kind: bytes, width: int = 1, count_at: int = 4, dtype: Stored = U32) -> NDArray[np.int64]:
         """A counted table of `width` numbers to an entry, flat. A missing box has no entries."""
-        if kind not in self._first:
+        if kind not in self.first:
             return np.zeros(0, np.int64)
-        start, end = self._first[kind]
+        _, _, start, end = self.first[kind]
         first = start + count_at + 4
         count = int.from_bytes(self.data[first - 4 : first])
-        if count * width * int(dtype[-1]) > end - first:
+        if count * width * dtype.itemsize > end - first:
             raise MalformedError(
                 f"{self.place}/{code(kind)} lists {count} entries, but has {end - start} bytes"
             )
-        return np.frombuffer(self.data, dtype, count * width, first).astype(np.int64)
+        return np.ndarray(count * width, dtype, self.data, first).astype(INT64)
 
     def kept(self, *without: bytes) -> tuple[Kept, ...]:
         """The children, with those named in `without` left as empty markers of their place."""
-        return tuple([(kind, b"" if kind in without else self.data[a:b]) for kind, _, a, b in self.places])
+        data = self.data
+        return tuple([(kind, b"" if kind in without else data[a:b]) for kind, _, a, b in self.places])
 
 
 def box(kind: bytes, *parts: bytes) -> bytes:
@@ -120,11 +132,14 @@ def counted(*columns: ArrayLike, dtype: str = ">u4") -> bytes:
 
 
 def kept_in(body: bytes) -> tuple[Kept, ...]:
-    return Children(body, 0, len(body), "", lenient=True).kept()
+    return tuple([(kind, body[start:end]) for kind, _, start, end in walk(body, 0, len(body))])
 
 
 def body_of(kept: Iterable[Kept], kind: bytes) -> bytes:
-    return next((body for found, body in kept if found == kind), b"")
+    for found, body in kept:
+        if found == kind:
+            return body
+    return b""
 
 
 def rebuilt(kept: Iterable[Kept], replacements: dict[bytes, bytes]) -> Iterator[bytes]:

@@ -12,7 +12,7 @@ _ONE = 1 << 16
 _UNDETERMINED_LANGUAGE = 0x55C4
 _HANDLERS = {"video": b"vide", "audio": b"soun", "subtitle": b"sbtl"}
 _MEDIA_HEADERS = {"video": (b"vmhd", b"\0\0\0\1" + bytes(8)), "audio": (b"smhd", bytes(8))}
-_SELF_CONTAINED = full_box(b"dref", 0, 0, (1).to_bytes(4), full_box(b"url ", 0, 1))
+SELF_CONTAINED = full_box(b"dref", 0, 0, (1).to_bytes(4), full_box(b"url ", 0, 1))
 
 
 def _matrix(a: int = 1, b: int = 0, c: int = 0, d: int = 1, width: int = 0, height: int = 0) -> bytes:
@@ -53,7 +53,7 @@ def track_boxes(track: Track) -> TrackBoxes:
         mdia=((b"mdhd", mdhd), (b"hdlr", hdlr), (b"minf", b"")),
         minf=(
             _MEDIA_HEADERS.get(track.kind, (b"nmhd", bytes(4))),
-            (b"dinf", _SELF_CONTAINED),
+            (b"dinf", SELF_CONTAINED),
             (b"stbl", b""),
         ),
     )

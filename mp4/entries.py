@@ -13,6 +13,7 @@ from sampletables.errors import MalformedError
 from sampletables.mp4.boxes import Children, Kept, body_of, code, kept_in, walk
 from sampletables.mp4.esds import read_esds
 from sampletables.mp4.pcm_entries import PCM_FOURCCS, pcm_codec
+from sampletables.values import unchecked
 
 VIDEO_FIELDS_BYTES, SOUND_FIELDS_BYTES = 78, 28
 _QUICKTIME_EXTRA_BYTES = {1: 16, 2: 36}
@@ -64,7 +65,7 @@ def parse_entry(raw: bytes, kind: str | None, place: str, stsd_version: int = 0)
         fields = _video_fields(fourcc, body) if kind == "video" else _sound_fields(fourcc, body, stsd_version)
     except struct.error:
         raise MalformedError(f"{place}/{fourcc} is too short at {len(raw)} bytes") from None
-    return Description(raw=raw, fourcc=fourcc, **fields)
+    return unchecked(Description, {"raw": raw, "fourcc": fourcc, **fields})
 
 
 def _identify(fourcc: str, children: tuple[Kept, ...]) -> dict[str, Any]:

@@ -14,8 +14,10 @@ from sampletables.mp4.trak import Movie, parse_trak
 from sampletables.mp4.tree import CONTAINERS, list_boxes
 from sampletables.source import BytesSource, Reader
 from sampletables.track import Track
+from sampletables.values import unchecked
 
 _FIRST_BOXES = frozenset(b"ftyp moov mdat free skip wide pnot styp sidx moof uuid junk PICT emsg".split())
+_PARSER_DEPTH = 6
 
 
 def looks_like_mp4(head: bytes) -> bool:
@@ -28,13 +30,14 @@ def read_mp4(reader: Reader, head: bytes, limits: Limits) -> Media:
     if top.moov is None:
         raise MalformedError(f"{name}: there is no moov box, so no sample tables: {_why_no_moov(top)}")
     moov = Children(top.moov, 0, len(top.moov), f"{name}: moov")
-    if b"cmov" in moov:
+    if b"cmov" in moov.first:
         raise UnsupportedError(
             f"{name}: its header is compressed (cmov); remux it with: ffmpeg -i IN -c copy OUT"
         )
     traks = [(start, end) for kind, _, start, end in moov.places if kind == b"trak"]
     limits.check("tracks", len(traks), moov.place)
     kept = moov.kept(b"trak", b"mvex")
+    limits.check("nesting", _PARSER_DEPTH, name)
     _check_nesting(kept, 1, limits, name)
     timescale, *matrix = moov.fields(b"mvhd", ">12xI20xii4xii", ">20xI24xii4xii")
     fragments = None
@@ -47,18 +50,19 @@ def read_mp4(reader: Reader, head: bytes, limits: Limits) -> Media:
     rows = 0
     for number, span in enumerate(traks, 1):
         trak = Children(moov.data, *span, f"{moov.place}/trak[{number}]")
-        _check_nesting(trak.kept(b"mdia"), 2, limits, name)
         tracks.append(parse_trak(trak, movie, f"moov/trak[{number}]"))
-        rows += len(tracks[-1].table.rows.sizes)
+        _check_nesting(tracks[-1].container.trak, 2, limits, name)
+        rows += tracks[-1].table.num_rows
         limits.check("table_rows", rows, moov.place)
     tracks = _with_gapless_tag(_with_distinct_ids(tracks, movie.problems), moov.body(b"udta"))
-    return Media(
-        tracks,
-        name=name,
-        problems=(*movie.problems, *filter(None, map(_truncation, tracks))),
-        metadata=tuple(top.metadata),
-        container=MovieBoxes(top.ftyp, kept, timescale, bool(top.moofs), top.leading_metadata),
-    )
+    fields = {
+        "tracks": tuple(tracks),
+        "name": name,
+        "problems": (*movie.problems, *filter(None, map(_truncation, tracks))),
+        "metadata": tuple(top.metadata),
+        "container": MovieBoxes(top.ftyp, kept, timescale, bool(top.moofs), top.leading_metadata),
+    }
+    return unchecked(Media, fields)
 
 
 def _why_no_moov(top: TopLevel) -> str:
@@ -73,7 +77,6 @@ def _why_no_moov(top: TopLevel) -> str:
 
 def _check_nesting(boxes: tuple[Kept, ...], depth: int, limits: Limits, name: str) -> None:
     """Our parser has a fixed depth; this bounds the containers that it keeps without looking inside."""
-    limits.check("nesting", depth + 4, name)
     for kind, body in boxes:
         if kind in CONTAINERS and len(body) >= 8 * (limits.nesting - depth - 1):
             for _ in list_boxes(BytesSource(box(kind, body), name).open(), limits, depth):
@@ -82,6 +85,8 @@ def _check_nesting(boxes: tuple[Kept, ...], depth: int, limits: Limits, name: st
 
 def _with_distinct_ids(tracks: list[Track], problems: list[Problem]) -> list[Track]:
     taken = {track.id for track in tracks}
+    if len(taken) == len(tracks):
+        return tracks
     seen = set()
     for index, track in enumerate(tracks):
         if track.id in seen:

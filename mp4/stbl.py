@@ -7,15 +7,15 @@ import numpy as np
 from sampletables.description import Description
 from sampletables.errors import MalformedError, Problem
 from sampletables.limits import DEFAULT_LIMITS, Limits
-from sampletables.mp4.boxes import Children, code
+from sampletables.mp4.boxes import U64, Children, code
 from sampletables.mp4.entries import parse_stsd
+from sampletables.mp4.packed_table import Packed, PackedTable
 from sampletables.mp4.side_tables import open_entry_points
 from sampletables.rows import Bools, Ints, Rows, starts_of
-from sampletables.table import SampleTable
+from sampletables.table import NO_SAMPLES, SampleTable
+from sampletables.values import unchecked
 
 _REBUILT = frozenset(b"stsd stsz stz2 stsc stts ctts stss stco co64 free skip".split())
-# As in FFmpeg, a duration this close to 2**32 is a step backwards that a muxer wrote unsigned.
-_BACKWARD_STEP = 2**32 - 480_000
 
 
 def parse_stbl(data: bytes, *, limits: Limits = DEFAULT_LIMITS) -> SampleTable:
@@ -40,23 +40,32 @@ class TableParser:
         entries = parse_stsd(stbl, kind)
         constant_size, sizes, count = self._sizes()
         offsets, counts, descriptions = self._chunks(len(entries))
-        held = int(counts.sum())
-        if held != count:
+        firsts = starts_of(counts)
+        if (held := firsts.item(-1)) != count:
             self._disagree(count, held, "stsc", "puts in chunks")
             count = min(count, held)
-            counts = np.diff(np.minimum(starts_of(counts), count))
+            firsts = np.minimum(firsts, count)
+            counts = np.diff(firsts)
+        extra: tuple[bytes, ...] = ()
+        if not _REBUILT.issuperset(stbl.first):
+            extra = tuple([stbl.data[a:b] for name, a, _, b in stbl.places if name not in _REBUILT])
         if sizes is None and count and entries[0].block_bytes and b"stss" not in stbl:
-            entries, rows = self._runs(entries, constant_size, count, offsets, counts, descriptions)
-        else:
-            self._limits.check("table_rows", count, stbl.place)
-            sizes = np.full(count, constant_size) if sizes is None else sizes[:count]
-            within = starts_of(sizes)
-            offsets = within[:-1] + (offsets - within[counts.cumsum() - counts]).repeat(counts)
-            used = descriptions.repeat(counts) if len(entries) > 1 else np.zeros(count, np.int64)
-            rows = Rows(offsets, sizes, *self._times(count), self._sync(count), used)
-        extra = tuple([stbl.data[a:b] for name, a, _, b in stbl.places if name not in _REBUILT])
-        points = open_entry_points(extra, count if rows.counts is None else 0, stbl.place)
-        return SampleTable.from_rows(rows, entries, 0, points, extra, self._limits)
+            used = np.maximum(descriptions - 1, 0)
+            entries, rows = self._runs(entries, constant_size, count, offsets, counts, used)
+            return SampleTable.from_rows(rows, entries, extra_boxes=extra, limits=self._limits)
+        self._limits.check("table_rows", count, stbl.place)
+        sizes = np.full(count, constant_size) if sizes is None else sizes[:count]
+        ctts = self._fitted(b"ctts", count) if b"ctts" in stbl.first else None
+        stts = self._fitted(b"stts", count)
+        fields = {
+            "packed": Packed(offsets, counts, firsts, descriptions, sizes, self._sync(count), stts, ctts),
+            "entries": entries,
+            "start_dts": 0,
+            "open_entry_points": open_entry_points(extra, count, stbl.place) if extra else NO_SAMPLES,
+            "extra_boxes": extra,
+            "limits": self._limits,
+        }
+        return unchecked(PackedTable, fields)
 
     def _disagree(self, count: int, found: int, name: str, verb: str) -> None:
         # Entries beyond the last sample are harmless, and muxers do leave the last sample untimed.
@@ -69,14 +78,14 @@ class TableParser:
     def _sizes(self) -> tuple[int, Ints | None, int]:
         """The constant size or else each sample's, and the number of samples."""
         stbl = self._stbl
-        if b"stz2" not in stbl:
-            if b"stsz" not in stbl and not len(stbl.array(b"stts", ">u4", 2)):
+        if b"stz2" not in stbl.first:
+            if b"stsz" not in stbl.first and not len(stbl.array(b"stts", 2)):
                 return 0, None, 0
             constant, count = stbl.fields(b"stsz", ">4xII")
-            return constant, None if constant else stbl.array(b"stsz", ">u4", count_at=8), count
+            return constant, None if constant else stbl.array(b"stsz", count_at=8), count
         bits, count = stbl.fields(b"stz2", ">7xBI")
         if bits in (8, 16):
-            return 0, stbl.array(b"stz2", f">u{bits // 8}", count_at=8), count
+            return 0, stbl.array(b"stz2", count_at=8, dtype=np.dtype(f">u{bits // 8}")), count
         pairs = np.frombuffer(stbl.body(b"stz2")[12:], np.uint8)
         if bits != 4 or count > 2 * len(pairs):
             raise MalformedError(f"{stbl.place}/stz2 cannot hold {count} sizes of {bits} bits")
@@ -84,32 +93,30 @@ class TableParser:
         return 0, np.column_stack((pairs >> 4, pairs & 15)).ravel()[:count].astype(np.int64), count
 
     def _chunks(self, num_entries: int) -> tuple[Ints, Ints, Ints]:
-        """Each chunk's offset, number of samples and description."""
+        """Each chunk's offset, number of samples and description, which counts from 1."""
         stbl = self._stbl
-        offsets = stbl.array(b"co64", ">u8") if b"co64" in stbl else stbl.array(b"stco", ">u4")
-        if b"co64" in stbl and (offsets >> 62).any():
+        offsets = stbl.array(b"co64", dtype=U64) if b"co64" in stbl.first else stbl.array(b"stco")
+        if b"co64" in stbl.first and (offsets >> 62).any():
             raise MalformedError(f"{stbl.place}/co64 has an offset past 2**62")
-        runs = stbl.array(b"stsc", ">u4", 3)
+        runs = stbl.array(b"stsc", 3)
         if not len(runs) or not len(offsets):
             return offsets[:0], offsets[:0], offsets[:0]
-        bounds = np.empty(len(runs) // 3 + 1, np.int64)
-        bounds[-1] = len(offsets) + 1
-        np.minimum(runs[::3], bounds[-1], out=bounds[:-1])
-        lengths = bounds[1:] - bounds[:-1]
-        if bounds[0] != 1 or lengths.min() < 0:
+        lengths: Ints | int = len(offsets)
+        if len(runs) > 3:
+            bounds = np.minimum(np.concatenate((runs[::3], [lengths + 1])), lengths + 1)
+            lengths = bounds[1:] - bounds[:-1]
+        if runs.item(0) != 1 or (len(runs) > 3 and np.count_nonzero(lengths < 0)):
             raise MalformedError(f"{stbl.place}/stsc does not number its chunks upwards from 1")
-        descriptions = np.maximum(runs[2::3] - 1, 0).repeat(lengths)
-        if descriptions.max() >= num_entries:
-            raise MalformedError(
-                f"{stbl.place}/stsc uses description {descriptions.max() + 1} of {num_entries}"
-            )
-        return offsets, runs[1::3].repeat(lengths), descriptions
+        numbers = runs[2::3].repeat(lengths)
+        if (highest := max(numbers.item(numbers.argmax()), 1)) > num_entries:
+            raise MalformedError(f"{stbl.place}/stsc uses description {highest} of {num_entries}")
+        return offsets, runs[1::3].repeat(lengths), numbers
 
     def _fitted(self, name: bytes, count: int) -> tuple[Ints, Ints]:
         """The lengths and values of a run-length table, made to cover exactly `count` samples."""
-        runs = self._stbl.array(name, ">u4", 2)
+        runs = self._stbl.array(name, 2)
         lengths, values = runs[::2], runs[1::2]
-        covered = int(lengths.sum())
+        covered = runs.item(0) if len(runs) == 2 else int(np.add.reduce(lengths))
         if covered != count:
             if name == b"stts" or covered:
                 self._disagree(count, covered, code(name), "times")
@@ -119,26 +126,11 @@ class TableParser:
             )
         return lengths, values
 
-    def _times(self, count: int) -> tuple[Ints, Ints]:
-        """Durations and composition offsets."""
-        if b"ctts" in self._stbl:
-            lengths, values = self._fitted(b"ctts", count)
-            shifts = values.astype(np.int32).astype(np.int64).repeat(lengths)  # Signed in both versions.
-        else:
-            shifts = np.zeros(count, np.int64)
-        lengths, values = self._fitted(b"stts", count)
-        if not count or values.max() < _BACKWARD_STEP:
-            return values.repeat(lengths), shifts
-        stated = starts_of(np.where(values < _BACKWARD_STEP, values, values - 2**32).repeat(lengths))
-        forward = np.maximum.accumulate(stated)
-        return np.diff(forward), shifts + (stated - forward)[:-1]
-
     def _sync(self, count: int) -> Bools:
-        if b"stss" not in self._stbl:
+        if b"stss" not in self._stbl.first:
             return np.ones(count, bool)
-        numbers = self._stbl.array(b"stss", ">u4")
         marks = np.zeros(count + 2, bool)
-        marks[np.minimum(numbers, count + 1)] = True
+        marks.put(self._stbl.array(b"stss"), True, "clip")
         if marks[0] or marks[-1]:
             self.problems.append(
                 Problem("table-surplus", self._place, "stss lists samples that do not exist", True)

@@ -1,5 +1,6 @@
 """Finding the top-level boxes of a file while reading as little of it as possible."""
 
+import re
 from dataclasses import dataclass, field
 
 from sampletables.errors import MalformedError, Problem
@@ -12,6 +13,7 @@ from sampletables.source import Reader
 TRAILER = "trailing bytes"
 # Padding, and indexes of a layout that no rewrite keeps.
 _NOT_KEPT = frozenset(b"free skip wide junk sidx ssix styp mfra prft moov ftyp".split())
+_TYPE = re.compile(rb"[ -~\xa9]{4}")
 _WINDOW_BYTES = 4096
 _LONGEST_HEADER = 16
 
@@ -43,18 +45,16 @@ class _Window:
         return self._data[at : at + size]
 
 
-def _is_type(kind: bytes) -> bool:
-    return all(32 <= byte < 127 or byte == 0xA9 for byte in kind)
-
-
 def scan_top_level(reader: Reader, head: bytes, limits: Limits) -> TopLevel:
     source, window, found = reader.source, _Window(reader, head), TopLevel()
     at = 0
     while (room := source.size - at) >= 8:
-        kind, header, size = read_header(window.read(at, min(_LONGEST_HEADER, room)), 0, room)
+        kind, header, size = read_header(
+            window.read(at, 8 if room < _LONGEST_HEADER else _LONGEST_HEADER), 0, room
+        )
         if kind in (b"moov", b"moof"):
             limits.check("moov_bytes", size, f"{source.name}: {code(kind)}")
-        if size < header or (size > room and kind != b"mdat") or not _is_type(kind):
+        if size < header or (size > room and kind != b"mdat") or not _TYPE.match(kind):
             _note_leftover(found, reader, kind, at, size)
             break
         if kind == b"mdat":

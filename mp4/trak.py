@@ -11,6 +11,7 @@ from sampletables.errors import MalformedError, Problem, UnsupportedError
 from sampletables.frames import end_of_pictures
 from sampletables.limits import Limits
 from sampletables.mp4.boxes import Children, walk
+from sampletables.mp4.defaults import SELF_CONTAINED
 from sampletables.mp4.fragments import Fragments
 from sampletables.mp4.kept import TrackBoxes
 from sampletables.mp4.stbl import TableParser
@@ -18,10 +19,12 @@ from sampletables.source import Reader
 from sampletables.table import SampleTable
 from sampletables.timeline import Edit
 from sampletables.track import Track
+from sampletables.values import unchecked
 
 _KINDS = {b"vide": "video", b"auxv": "video", b"pict": "video", b"soun": "audio", b"m1a ": "audio"}
 _KINDS |= dict.fromkeys((b"text", b"sbtl", b"subt", b"subp", b"clcp"), "subtitle")
 _NORMAL_RATE = 1 << 16
+_EDIT, _WIDE_EDIT = struct.Struct(">Iii"), struct.Struct(">Qqi")
 
 
 @dataclass
@@ -56,33 +59,33 @@ def parse_trak(trak: Children, movie: Movie, short_place: str) -> Track:
         table.entries = tuple([_complete(entry, table, timescale, movie.reader) for entry in table.entries])
     for entry in table.entries if kind == "video" else ():
         movie.limits.check("side_pixels", max(entry.width, entry.height), trak.place)
-    return Track(
-        id=track_id,
-        kind=kind,
-        timescale=timescale,
-        table=table,
-        source=movie.reader.source,
-        edits=edits,
-        enabled=bool(flags & 1),
-        orientation=_orientation(matrix, movie.matrix),
-        limits=movie.limits,
-        container=TrackBoxes(trak.kept(b"mdia"), mdia.kept(b"minf"), minf.kept(b"stbl")),
-    )
+    fields = {
+        "id": track_id,
+        "kind": kind,
+        "timescale": timescale,
+        "table": table,
+        "source": movie.reader.source,
+        "edits": edits,
+        "enabled": bool(flags & 1),
+        "orientation": _orientation(matrix, movie.matrix),
+        "limits": movie.limits,
+        "container": TrackBoxes(trak.kept(b"mdia"), mdia.kept(b"minf"), minf.kept(b"stbl")),
+    }
+    return unchecked(Track, fields)
 
 
 def _orientation(track: list[int], movie: tuple[int, ...]) -> Orientation:
     """The matrices map a stored (x, y) to (a*x + c*y, b*x + d*y); we take the nearest of the eight."""
-    a, b, c, d = (
-        track[row] * movie[col] + track[row + 1] * movie[col + 2] for row in (0, 2) for col in (0, 1)
-    )
+    (p, q, r, s), (w, x, y, z) = track, movie
+    a, b, c, d = p * w + q * y, p * x + q * z, r * w + s * y, r * x + s * z
     return Orientation(False, a < 0, d < 0) if abs(a) >= abs(b) else Orientation(True, c < 0, b < 0)
 
 
 def _parse_edits(trak: Children, movie_timescale: int) -> tuple[Edit, ...]:
-    if b"edts" not in trak or b"elst" not in (edts := trak.inside(b"edts")):
+    if b"edts" not in trak.first or b"elst" not in (edts := trak.inside(b"edts")).first:
         return ()
     version, count = edts.fields(b"elst", ">B3xI")
-    layout = struct.Struct(">Qqi" if version == 1 else ">Iii")
+    layout = _WIDE_EDIT if version == 1 else _EDIT
     body = edts.body(b"elst")[8 : 8 + count * layout.size]
     if len(body) < count * layout.size or (count and not movie_timescale):
         raise MalformedError(
@@ -131,7 +134,7 @@ def _complete(entry: Description, table: SampleTable, timescale: int, reader: Re
 
 def _refuse_outside_data(minf: Children, table: SampleTable) -> None:
     dinf = minf.body(b"dinf")
-    if dinf[4:8] != b"dref":
+    if dinf == SELF_CONTAINED or dinf[4:8] != b"dref":
         return
     for number, (_, _, start, end) in enumerate(walk(dinf, 16, len(dinf)), 1):
         outside = end - start > 5 and not dinf[start + 3] & 1

@@ -4,7 +4,6 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +13,11 @@ from sampletables.limits import Limits
 from sampletables.rows import Ints, ranges_of
 from sampletables.table import SampleTable
 from sampletables.timeline import ZERO, Edit, Seconds, as_seconds, to_units
+from sampletables.values import lazy
 
 # No float holds 1/30, yet a frame's own `pts_seconds` must find that frame.
 _FLOAT_SLACK = Fraction(1, 10**10)
+_FEW_EDITS = 4
 
 
 def end_of_pictures(pts: Ints, durations: Ints) -> int:
@@ -49,43 +50,40 @@ class Frames:
         limits: Limits,
         place: str,
     ) -> None:
-        self._table, self._timescale, self._decodable, self._break_ties = (
-            table,
-            timescale,
-            decodable,
-            break_ties,
-        )
+        self._table, self._timescale = table, timescale
+        self._decodable, self._break_ties = decodable, break_ties
         self._pts = table.pts[decodable]
-        self.shots = self._select(edits) if edits else [Shot(0, len(self._pts), ZERO, 0, None, 0)]
-        self.shots = [shot for shot in self.shots if shot.count]
-        self._count = sum(shot.count for shot in self.shots)
+        self._count = 0
+        self.shots: list[Shot] = []
+        if edits:
+            self._select(edits)
+        elif len(self._pts):
+            self._count = len(self._pts)
+            self.shots.append(Shot(0, self._count, ZERO, 0, None, 0))
         limits.check("table_rows", self._count, place)
 
-    def _select(self, edits: Sequence[Edit]) -> list[Shot]:
-        ordered = np.sort(self._pts) if len(edits) > 4 else None
-
-        def rank_of(ticks: int) -> int:
-            ticks = min(ticks, 2**63 - 1)
-            return int(
-                np.count_nonzero(self._pts < ticks) if ordered is None else ordered.searchsorted(ticks)
-            )
-
-        shots = []
-        at, first = ZERO, 0
+    def _select(self, edits: Sequence[Edit]) -> None:
+        # Each edit costs two passes over the times, unless they are sorted first.
+        pts = np.sort(self._pts) if len(edits) > _FEW_EDITS else self._pts
+        at = ZERO
         for index, (start_ticks, duration, _) in enumerate(edits):
             if index:
                 at += edits[index - 1].duration
-            if start_ticks is not None:
-                rank = rank_of(start_ticks)
-                count = rank_of(start_ticks + to_units(duration, self._timescale)) - rank
-                shots.append(Shot(first, count, at, start_ticks, duration, rank))
-                first += count
-        return shots
+            if start_ticks is None:
+                continue
+            end_ticks = min(start_ticks + to_units(duration, self._timescale), 2**63 - 1)
+            if len(edits) > _FEW_EDITS:
+                rank, stop = pts.searchsorted([start_ticks, end_ticks]).tolist()
+            else:
+                rank, stop = int(np.count_nonzero(pts < start_ticks)), int(np.count_nonzero(pts < end_ticks))
+            if stop > rank:
+                self.shots.append(Shot(self._count, stop - rank, at, start_ticks, duration, rank))
+                self._count += stop - rank
 
     def __len__(self) -> int:
         return self._count
 
-    @cached_property
+    @lazy
     def order(self) -> Ints:
         """Every decodable sample in presentation order, those that the edits hide included."""
         order = np.arange(len(self._table))[self._decodable][self._pts.argsort(kind="stable")]
@@ -94,16 +92,16 @@ class Frames:
             return self._break_ties(order)
         return order
 
-    @cached_property
+    @lazy
     def samples(self) -> Ints:
         ranks, counts = np.array([(shot.rank, shot.count) for shot in self.shots], np.int64).reshape(-1, 2).T
         return self.order[ranges_of(ranks, counts)]
 
-    @cached_property
+    @lazy
     def _ticks(self) -> Ints:
         return self._table.pts[self.samples]
 
-    @cached_property
+    @lazy
     def seconds(self) -> NDArray[np.float64]:
         """When each frame starts."""
         seconds = np.empty(self._count)
@@ -118,7 +116,7 @@ class Frames:
         shot = self.shots[bisect_right(self.shots, index, key=lambda shot: shot.first) - 1]
         return shot.at + Fraction(int(self._ticks[index]) - shot.start_ticks, self._timescale)
 
-    @cached_property
+    @lazy
     def end_ticks(self) -> int:
         """When the table's last picture ends."""
         return end_of_pictures(self._pts, self._table.durations[self._decodable])
@@ -128,7 +126,7 @@ class Frames:
         stored = Fraction(self.end_ticks - shot.start_ticks, self._timescale)
         return shot.at + (stored if shot.duration is None else min(stored, shot.duration))
 
-    @cached_property
+    @lazy
     def start(self) -> Fraction:
         if not self.shots:
             return ZERO

@@ -46,8 +46,13 @@ class Media:
             raise MalformedError(f"{self.name}: two tracks have the same id")
 
     def _first(self, kind: str) -> Track | None:
-        tracks = [track for track in self.tracks if track.kind == kind]
-        return next((track for track in tracks if track.enabled), tracks[0] if tracks else None)
+        first = None
+        for track in self.tracks:
+            if track.kind == kind:
+                if track.enabled:
+                    return track
+                first = first or track
+        return first
 
     @property
     def video(self) -> Track | None:

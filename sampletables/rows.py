@@ -12,8 +12,7 @@ Bools = NDArray[np.bool_]
 
 def starts_of(lengths: Ints, first: int = 0) -> Ints:
     """Where each length begins when they are laid end to end, followed by where the last one ends."""
-    starts = np.empty(len(lengths) + 1, np.int64)
-    starts[0] = 0
+    starts = np.zeros(len(lengths) + 1, np.int64)
     np.add.accumulate(lengths, out=starts[1:])
     if first:
         starts += first

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO, Self
 
 from sampletables.atomic import write_sparse
 from sampletables.errors import MalformedError
+from sampletables.stores.locations import is_plain
 
 COPY_PIECE_BYTES = 8 << 20
 #: The start of a file that opening reads first.
@@ -231,7 +232,9 @@ SourceLike = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO 
 
 def as_source(source: SourceLike) -> Source:
     """Wrap a path, a URL, a member of a tar shard, bytes or a binary file."""
-    if isinstance(source, str | os.PathLike):
+    if isinstance(source, (str, os.PathLike)):
+        if isinstance(path := os.fspath(source), str) and is_plain(path):
+            return FileSource(path)
         from sampletables.stores.resolve import source_at
 
         return source_at(source)

@@ -1,7 +1,6 @@
 """The sample table: where each packet lies, when it is shown and what it depends on."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,6 +10,7 @@ from sampletables.description import Description
 from sampletables.errors import MalformedError
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.rows import Bools, Ints, Rows, starts_of
+from sampletables.values import lazy
 
 _Item = TypeVar("_Item", bound=np.generic)
 NO_SAMPLES: Ints = np.zeros(0, np.int64)
@@ -55,9 +55,8 @@ class SampleTable:
         )
         self.__dict__ = self.from_rows(rows, tuple(entries), start_dts).__dict__
 
-    @classmethod
+    @staticmethod
     def from_rows(
-        cls,
         rows: Rows,
         entries: tuple[Description, ...],
         start_dts: int = 0,
@@ -66,7 +65,7 @@ class SampleTable:
         limits: Limits = DEFAULT_LIMITS,
     ) -> "SampleTable":
         """For parsers and edits: takes the rows unchecked and uncopied."""
-        table = cls.__new__(cls)
+        table = SampleTable.__new__(SampleTable)
         table.rows, table.entries, table.start_dts = rows, entries, start_dts
         table.open_entry_points, table.extra_boxes, table.limits = open_entry_points, extra_boxes, limits
         return table
@@ -102,12 +101,16 @@ class SampleTable:
     def __repr__(self) -> str:
         return f"<SampleTable of {len(self)} samples, {self.end_dts - self.start_dts} ticks>"
 
-    @cached_property
+    @property
+    def num_rows(self) -> int:
+        return len(self.rows.sizes)
+
+    @lazy
     def row_firsts(self) -> Ints:
         """The first sample of each row, then the number of samples."""
         return starts_of(self.rows.sample_counts())
 
-    @cached_property
+    @lazy
     def row_dts(self) -> Ints:
         """The decode time of each row, then the table's end."""
         return starts_of(self.rows.times_count(self.rows.durations), self.start_dts)
@@ -126,7 +129,7 @@ class SampleTable:
                 return np.broadcast_to(column[0], len(self))
             self.limits.check("table_rows", len(self), "expanding a sample table")
             column = column.repeat(self.rows.counts)
-        column.flags.writeable = False
+        column.setflags(write=False)
         return column
 
     def _stepping(self, firsts: Ints, steps: Ints) -> Ints:
@@ -136,42 +139,42 @@ class SampleTable:
             firsts = np.arange(len(self)) * self._per_sample(steps) + self._per_sample(
                 firsts - self.row_firsts[:-1] * steps
             )
-        firsts.flags.writeable = False
+        firsts.setflags(write=False)
         return firsts
 
-    @cached_property
+    @lazy
     def offsets(self) -> Ints:
         return self._stepping(self.rows.offsets, self.rows.sizes)
 
-    @cached_property
+    @lazy
     def sizes(self) -> Ints:
         return self._per_sample(self.rows.sizes)
 
-    @cached_property
+    @lazy
     def durations(self) -> Ints:
         return self._per_sample(self.rows.durations)
 
-    @cached_property
+    @lazy
     def composition_offsets(self) -> Ints:
         return self._per_sample(self.rows.composition_offsets)
 
-    @cached_property
+    @lazy
     def sync(self) -> Bools:
         return self._per_sample(self.rows.sync)
 
-    @cached_property
+    @lazy
     def descriptions(self) -> Ints:
         return self._per_sample(self.rows.descriptions)
 
-    @cached_property
+    @lazy
     def dts(self) -> Ints:
         return self._stepping(self.row_dts[:-1], self.rows.durations)
 
-    @cached_property
+    @lazy
     def pts(self) -> Ints:
         return self._stepping(self.row_dts[:-1] + self.rows.composition_offsets, self.rows.durations)
 
-    @cached_property
+    @lazy
     def entry_points(self) -> Ints:
         """The samples at which the table says that decoding may start."""
         sync = np.flatnonzero(self.sync)
@@ -238,9 +241,10 @@ class SampleTable:
     def count_within(self, source_bytes: int) -> int:
         """How many samples come before the first that ends past `source_bytes`."""
         rows = self.rows
-        past = rows.offsets + rows.times_count(rows.sizes) > source_bytes
-        if not len(past) or not past[row := int(past.argmax())]:
+        ends = rows.offsets + rows.times_count(rows.sizes)
+        if not len(ends) or ends.item(ends.argmax()) <= source_bytes:
             return len(self)
+        row = int((ends > source_bytes).argmax())
         if rows.counts is None:
             return row
         fitting = (source_bytes - int(rows.offsets[row])) // max(int(rows.sizes[row]), 1)

@@ -24,7 +24,8 @@ def scale(value: int, numerator: int, denominator: int) -> int:
 
 def to_units(seconds: Fraction, per_second: int) -> int:
     """Seconds as ticks or audio samples, rounded half up."""
-    return scale(seconds.numerator, per_second, seconds.denominator)
+    numerator, denominator = seconds.as_integer_ratio()
+    return (2 * numerator * per_second + denominator) // (2 * denominator)
 
 
 def resampled_count(count: int, from_rate: int, to_rate: int) -> int:

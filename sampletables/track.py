@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from sampletables.bitstream import pictures, syntax_for
@@ -16,6 +16,7 @@ from sampletables.packet_layout import PacketLayout, lay_out_packets
 from sampletables.source import Source
 from sampletables.table import SampleTable
 from sampletables.timeline import ZERO, Edit, Segment, place_edits, scale, to_units
+from sampletables.values import lazy
 
 _UPRIGHT = Orientation()
 
@@ -65,7 +66,7 @@ class Track:
         """How an error about this track begins."""
         return f"{self.source.name}: track {self.id}"
 
-    @cached_property
+    @lazy
     def description(self) -> Description:
         """The first sample's description."""
         used = self.table.rows.descriptions
@@ -81,7 +82,7 @@ class Track:
     def encrypted(self) -> bool:
         return any(entry.encrypted for entry in self.table.entries)
 
-    @cached_property
+    @lazy
     def num_available(self) -> int:
         """The stored samples before the first that is missing from a truncated file."""
         return self.table.count_within(self.source.size)
@@ -90,7 +91,7 @@ class Track:
     def effective_edits(self) -> Sequence[Edit]:
         return self.edits or ((self.implied_edit,) if self.implied_edit else ())
 
-    @cached_property
+    @lazy
     def segments(self) -> list[Segment]:
         """The stretches of the table that are presented, and when."""
         if self.kind != "video":
@@ -103,14 +104,14 @@ class Track:
             for at, shot in zip(starts, frames.shots, strict=True)
         ]
 
-    @cached_property
+    @lazy
     def start(self) -> Fraction:
         """The first presented instant, in seconds."""
         if self.kind == "video":
             return self.frames.start
         return self.segments[0].at if self.segments else ZERO
 
-    @cached_property
+    @lazy
     def duration(self) -> Fraction:
         """The presented length in seconds, without a leading gap."""
         if self.kind == "video":
@@ -121,7 +122,7 @@ class Track:
         if self.kind != kind:
             raise _OtherKind(f"{self.place} is {self.kind}, and only {kind} has {asked}")
 
-    @cached_property
+    @lazy
     def frames(self) -> Frames:
         self._require("video", "frames")
         decodable = pictures.decodable_samples(self.table, self.source, self.num_available)
@@ -169,7 +170,7 @@ class Track:
         """ "pq", "hlg" or None. Frames are not tone-mapped."""
         return {16: "pq", 18: "hlg"}.get(self.color.transfer)
 
-    @cached_property
+    @lazy
     def sound(self) -> Description:
         """The description of what the decoder puts out."""
         self._require("audio", "a sample rate, channels and audio samples")
@@ -187,7 +188,7 @@ class Track:
     def num_channels(self) -> int:
         return self.sound.num_channels
 
-    @cached_property
+    @lazy
     def spans(self) -> list[Span]:
         """The presented audio that is stored; between spans there is silence."""
         rate, table = self.sample_rate, self.table
@@ -209,14 +210,14 @@ class Track:
         spans = self.spans
         return spans[-1].first + spans[-1].count if spans else 0
 
-    @cached_property
+    @lazy
     def packet_layout(self) -> PacketLayout:
         """Where each packet's sound lies among the stored audio samples."""
         return lay_out_packets(
             self.table, self.source, self.num_available, self.timescale, self.sound, self.place
         )
 
-    @cached_property
+    @lazy
     def memo(self) -> dict[str, Any]:
         """What decoders have learnt from the packets, kept for the next decoder of this track."""
         return {}

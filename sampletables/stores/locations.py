@@ -37,6 +37,11 @@ def is_url(location: str) -> bool:
     return "://" in location and _URL.match(location) is not None
 
 
+def is_plain(location: str) -> bool:
+    """A quick test that passes most ordinary paths, and no URL or member of a shard."""
+    return "://" not in location and ".t" not in location.lower()
+
+
 def is_web(location: str) -> bool:
     return location[:8].lower().startswith(("http://", "https://"))
 

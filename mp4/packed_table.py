@@ -1,0 +1,91 @@
+"""A sample table that stays in MP4's run-length form until a column is asked for.
+
+Counting frames needs only the times, and of the other tracks nothing.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sampletables.mp4.boxes import INT64
+from sampletables.rows import Bools, Ints, Rows, starts_of
+from sampletables.table import SampleTable
+from sampletables.values import lazy
+
+# As in FFmpeg, a duration this close to 2**32 is a step backwards that a muxer wrote unsigned.
+_BACKWARD_STEP = 2**32 - 480_000
+
+
+class Packed(NamedTuple):
+    """Tables that have been checked to agree. A run-length one is its lengths and its values."""
+
+    chunk_offsets: Ints
+    chunk_counts: Ints
+    #: Each chunk's first sample, then the number of samples.
+    chunk_firsts: Ints
+    #: Numbered from 1; a 0 is taken for 1.
+    chunk_descriptions: Ints
+    sizes: Ints
+    sync: Bools
+    stts: tuple[Ints, Ints]
+    ctts: tuple[Ints, Ints] | None
+
+
+class PackedTable(SampleTable):
+    packed: Packed
+
+    def __len__(self) -> int:
+        return len(self.packed.sizes)
+
+    @property
+    def num_rows(self) -> int:
+        return len(self.packed.sizes)
+
+    @lazy
+    def _times(self) -> tuple[Ints, Ints]:
+        """Durations and composition offsets."""
+        (lengths, values), ctts = self.packed.stts, self.packed.ctts
+        # Offsets are signed in both versions of ctts.
+        shifts = (
+            ctts[1].astype(np.int32).astype(INT64).repeat(ctts[0]) if ctts else np.zeros(len(self), INT64)
+        )
+        if not len(values) or values.item(values.argmax()) < _BACKWARD_STEP:
+            return values.repeat(lengths), shifts
+        stated = starts_of(np.where(values < _BACKWARD_STEP, values, values - 2**32).repeat(lengths))
+        forward = np.maximum.accumulate(stated)
+        return np.diff(forward), shifts + (stated - forward)[:-1]
+
+    @lazy
+    def rows(self) -> Rows:  # type: ignore[override]
+        chunk_offsets, counts, firsts, numbers, sizes, sync, _, _ = self.packed
+        within = starts_of(sizes)
+        offsets = (chunk_offsets - within[firsts[:-1]]).repeat(counts)
+        offsets += within[:-1]
+        used = (
+            np.maximum(numbers - 1, 0).repeat(counts) if len(self.entries) > 1 else np.zeros(len(self), INT64)
+        )
+        return Rows(offsets, sizes, *self._times, sync, used)
+
+    @lazy
+    def row_dts(self) -> Ints:
+        return starts_of(self._times[0])
+
+    @lazy
+    def pts(self) -> Ints:
+        pts = self.row_dts[:-1] + self._times[1]
+        pts.setflags(write=False)
+        return pts
+
+    @lazy
+    def sync(self) -> Bools:
+        self.packed.sync.setflags(write=False)
+        return self.packed.sync
+
+    def count_within(self, source_bytes: int) -> int:
+        offsets, _, firsts, _, sizes, _, _, _ = self.packed
+        # An empty last chunk is more than `reduceat` takes; an empty earlier one only overstates its end.
+        if len(offsets) and firsts.item(-2) < len(sizes):
+            ends = np.add.reduceat(sizes, firsts[:-1]) + offsets
+            if ends.item(ends.argmax()) <= source_bytes:
+                return len(sizes)
+        return super().count_within(source_bytes)
