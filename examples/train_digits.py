@@ -80,7 +80,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--checkpoint", help="a file to save to after each epoch, and to resume from")
-    parser.add_argument("--validate", action="store_true", help="score indices 5 to 9, and never read 0 to 4")
+    parser.add_argument("--validate", action="store_true", help="score indices 5 to 9, and leave out 0 to 4")
     args = parser.parse_args()
 
     corpus, first = Corpus.scan(args.folder, labels=columns), 5 if args.validate else 0

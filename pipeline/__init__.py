@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from sampletables.pipeline.features.logmel import LogMel
     from sampletables.pipeline.features.mlf import Segment, read_mlf
     from sampletables.pipeline.features.script import ScriptEntry, read_script, write_script
+    from sampletables.pipeline.jobs.jobs import Jobs
     from sampletables.pipeline.loading.batch import Batch
     from sampletables.pipeline.loading.loader import Loader
     from sampletables.pipeline.offline.evaluator import OfflineEvaluator
@@ -49,6 +50,7 @@ _MODULES = {
     "features.logmel": ["LogMel"],
     "features.mlf": ["Segment", "read_mlf"],
     "features.script": ["ScriptEntry", "read_script", "write_script"],
+    "jobs.jobs": ["Jobs"],
     "loading.batch": ["Batch"],
     "loading.loader": ["Loader"],
     "offline.evaluator": ["OfflineEvaluator"],
@@ -84,6 +86,7 @@ __all__ = [
     "Frames",
     "HtkFeatures",
     "Item",
+    "Jobs",
     "Label",
     "LabelMap",
     "Loader",

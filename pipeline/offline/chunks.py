@@ -12,10 +12,10 @@ _CONTEXT = -1
 
 
 class Piece(NamedTuple):
-    """`count` successive frames of one item, in each input. Time is the first axis."""
+    """Successive frames of one item, in each input. Time is the first axis."""
 
     item: int
-    count: int
+    frames: int
     arrays: dict[str, Array]
     begins: bool
     ends: bool
@@ -54,8 +54,8 @@ def cut_chunks(pieces: Iterable[Piece], frames: int, left: int, right: int) -> I
 
 def _with_context(piece: Piece, left: int, right: int) -> Chunk:
     """The edge frame repeats, as under `Context`. This copies, which lets go of the loader's padding."""
-    places = np.arange(-left, piece.count + right)
-    inside = places.clip(0, piece.count - 1)
+    places = np.arange(-left, piece.frames + right)
+    inside = places.clip(0, piece.frames - 1)
     owners = np.where(places == inside, piece.item, _CONTEXT)
     return Chunk({name: array[inside] for name, array in piece.arrays.items()}, owners)
 

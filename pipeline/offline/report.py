@@ -28,6 +28,6 @@ class OfflineReport:
 
     def __str__(self) -> str:
         text = f"wrote {self.written} items ({self.frames} frames), skipped {self.skipped}"
-        for what, keys in {"NaN or infinity in": self.non_finite, "could not read": self.failed}.items():
-            text += f"; {what} {len(keys)}, such as {next(iter(keys))!r}" if keys else ""
+        for what, keys in [("NaN or infinity in", [*self.non_finite]), ("could not read", [*self.failed])]:
+            text += f"; {what} {len(keys)}, such as {keys[0]!r}" if keys else ""
         return text

@@ -30,11 +30,12 @@ def restore(generator: Generator, state: Any) -> None:
 
 def global_states() -> dict[str, Any]:
     """Those that dropout, `random` and `numpy.random` draw from in this process."""
+    on_gpu = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
     return {
         "python": random.getstate(),
         "numpy": _without_arrays(np.random.get_state(legacy=False)),
         "torch": torch.get_rng_state(),
-        "cuda": torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None,
+        "cuda": torch.cuda.get_rng_state() if on_gpu else None,
     }
 
 

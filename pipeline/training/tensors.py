@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from sampletables.pipeline.loading.batch import Batch
 
@@ -35,6 +36,6 @@ def real_rows(batch: Batch, device: torch.device) -> TensorBatch:
     real.device = device
     for name, value in batch.items() if len(rows) else ():
         if not isinstance(value, list | torch.Tensor):
-            value = torch.from_dlpack(value)
+            value = from_dlpack(value)
         real[name] = take(value if isinstance(value, list) else value.to(device))
     return real
