@@ -36,7 +36,8 @@ def rescale(values: Ints, numerator: int, denominator: int) -> Ints:
     fraction = (rest.astype(np.uint64) * np.uint64(numerator) + np.uint64(denominator // 2)) // np.uint64(
         denominator
     )
-    return whole * numerator + fraction.astype(np.int64)
+    scaled: Ints = whole * numerator + fraction.astype(np.int64)
+    return scaled
 
 
 def lay_out_packets(

@@ -14,6 +14,7 @@ from sampletables.track import Track
 _MAX_REORDER_DEPTH = 16
 # Parameter sets come before the picture, so the head of a keyframe shows them.
 _HEAD_BYTES = 4096
+_KEYFRAMES_SEARCHED = 64
 _IN_BAND_FOURCCS = ("avc3", "avc4", "dvav", "hev1", "dvhe")
 
 
@@ -56,9 +57,11 @@ class Starts:
     def find(self, samples: list[int], reader: Reader) -> tuple[list[int], dict[int, memoryview]]:
         """The start for each sample, and the keyframes that were read on the way."""
         points = self._table.entry_points
-        marked = np.append(-1, points)[points.searchsorted(samples, "right")].tolist()
         floors = [self.bounds(sample)[0] for sample in samples]
-        marked = [max(pair) for pair in zip(marked, floors, strict=True)]
+        marked = [
+            max(int(points[count - 1]), floor) if count else floor
+            for count, floor in zip(points.searchsorted(samples, "right").tolist(), floors, strict=True)
+        ]
         packets = self._check({start for start in marked if start not in self._is_keyframe}, reader)
         return [self._walk_back(*each, reader) for each in zip(samples, marked, floors, strict=True)], packets
 
@@ -66,6 +69,8 @@ class Starts:
         table = self._table
         unread = sorted(sample for sample in samples if not isinstance(syntax_at(table, sample), IntraOnly))
         self._is_keyframe |= dict.fromkeys(set(samples).difference(unread), True)
+        if not unread:
+            return {}
         packets = dict(
             zip(
                 unread,
@@ -101,12 +106,14 @@ class Starts:
         floor = self.bounds(start)[0]
         if start == floor or not syntax.CONFIGURES_IN_BAND:
             return b""
-        if self._remote and (
-            syntax.description.fourcc not in _IN_BAND_FOURCCS or syntax.configuration_in(packet)
-        ):
-            return b""  # A request per keyframe is too dear to spend on files that break the rules.
         points = table.entry_points
-        earlier = [floor, *points[points.searchsorted(floor, "right") : points.searchsorted(start)].tolist()]
+        between = points[points.searchsorted(floor, "right") : points.searchsorted(start)]
+        if syntax.description.fourcc not in _IN_BAND_FOURCCS or syntax.configuration_in(packet):
+            # Only a file that breaks the rules has more to tell, and a read per keyframe is dear.
+            if self._remote:
+                return b""
+            between = between[-_KEYFRAMES_SEARCHED:]
+        earlier = [floor, *between.tolist()]
         unread = [sample for sample in earlier if sample not in self._configurations]
         heads = reader.read_ranges(
             table.offsets[unread].tolist(), np.minimum(table.sizes[unread], _HEAD_BYTES).tolist()

@@ -22,9 +22,9 @@ def _law_table(codec: str) -> Floats:
     exponent, mantissa = byte >> 4 & 7, byte & 15
     if codec == "pcm_alaw":
         values = np.where(exponent, (2 * mantissa + 33) << (exponent + 2), (2 * mantissa + 1) << 3)
-        return (np.where(byte & 128, values, -values) / 32768).astype(np.float32)
-    values = ((2 * mantissa + 33) << (exponent + 2)) - 132
-    return (np.where(byte & 128, -values, values) / 32768).astype(np.float32)
+    else:
+        values = 132 - ((2 * mantissa + 33) << (exponent + 2))
+    return np.asarray(np.where(byte & 128, values, -values) / 32768, np.float32)
 
 
 @cache

@@ -35,7 +35,7 @@ def mix_matrix(from_channels: int, to_channels: int) -> Floats:
 
 def remix(sound: Floats, matrix: Floats) -> Floats:
     """Channel by channel and not as a product, whose rounding would depend on the window's length."""
-    mixed = matrix[:, :1] * sound[0]
+    mixed: Floats = matrix[:, :1] * sound[0]
     for channel in range(1, len(sound)):
         mixed += matrix[:, channel : channel + 1] * sound[channel]
     return mixed

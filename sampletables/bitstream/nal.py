@@ -53,7 +53,7 @@ def payload_bits(unit: Buffer, header_bytes: int, at_most: int = 1024) -> Bits:
 
 def counted_units(data: bytes, at: int, count: int) -> tuple[list[bytes], int]:
     """Read `count` units with 16-bit lengths from a configuration record; also return where they end."""
-    units = []
+    units: list[bytes] = []
     while len(units) < count and at + 2 < len(data):
         end = at + 2 + int.from_bytes(data[at : at + 2])
         units.append(data[at + 2 : end])

@@ -146,3 +146,22 @@ def test_a_file_that_starts_in_a_gradual_refresh_gives_the_frames_after_it(encod
     hidden = replace(track, edits=[Edit(int(track.table.pts[12]), Fraction(9))])
     assert np.array_equal(VideoDecoder(st.Media([hidden]))[:], whole[first + 12 :])
     assert np.array_equal(VideoDecoder(st.Media([track]))[-1], whole[-1])
+
+
+@pytest.mark.parametrize("fourcc", [b"avc1", b"avc3"])
+def test_parameter_sets_that_only_an_earlier_keyframe_carries_are_found(encoded, tmp_path, fourcc):
+    parts = [encoded("part.mp4", x264(f"bframes=0:qp={qp}", first=qp)) for qp in (20, 35)]
+    with av.open(str(parts[0])) as head, av.open(str(parts[1])) as tail:
+        # The second part's avcC holds one SPS and one PPS, each after a 16-bit length.
+        record = tail.streams.video[0].codec_context.extradata
+        end = 8 + int.from_bytes(record[6:8])
+        sets = b"\0\0" + record[6:end] + b"\0\0" + record[end + 1 : end + 3 + record[end + 2]]
+        with av.open(str(tmp_path / "a.mp4"), "w") as joined:
+            stream = joined.add_stream_from_template(head.streams.video[0])
+            for index, old in enumerate(p for part in (head, tail) for p in part.demux() if p.size):
+                packet = av.Packet(sets * (index == FRAMES) + bytes(old))
+                packet.pts = packet.dts = index
+                packet.time_base, packet.is_keyframe, packet.stream = Fraction(1, 25), old.is_keyframe, stream
+                joined.mux(packet)
+    data = (tmp_path / "a.mp4").read_bytes().replace(b"avc1", fourcc)
+    assert np.array_equal(VideoDecoder(data)[-5:], list(oracle.video_frames(parts[1]))[-5:])

@@ -1,5 +1,6 @@
 """Using `VideoDecoder`: indices, times, what gets decoded, limits, threads, forks and pickles."""
 
+import io
 import multiprocessing
 import os
 import pickle
@@ -123,6 +124,20 @@ def test_reading_forward_in_strides_never_restarts_a_gop(path):
     decoder = VideoDecoder(path)
     assert [read_barcode(decoder[index]) for index in range(0, 50, 3)] == list(range(0, 50, 3))
     assert decoder.packets_decoded <= 50
+
+
+def test_a_frame_late_in_a_long_file_takes_few_reads(encoded):
+    class Counting(io.BytesIO):
+        bytes_read = 0
+
+        def read(self, size):
+            self.bytes_read += size
+            return super().read(size)
+
+    data = encoded("long.mp4", VideoSpec(frames=600, width=64, height=48, options={"g": "1"})).read_bytes()
+    decoder = VideoDecoder(file := Counting(data))
+    file.bytes_read = 0
+    assert read_barcode(decoder[-1]) == 599 % 256 and file.bytes_read < len(data) / 5
 
 
 def test_a_track_is_chosen_by_id(encoded):
