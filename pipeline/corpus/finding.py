@@ -1,14 +1,16 @@
 """Turning a folder, prefix, pattern, list, manifest or script list into the files and shards to index."""
 
 import hashlib
+import itertools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from sampletables.atomic import StrPath
 from sampletables.errors import printable
 from sampletables.media import Media
 from sampletables.pipeline.corpus.manifest import MANIFEST_SUFFIXES, list_manifest
+from sampletables.pipeline.corpus.packed import Packed
 from sampletables.pipeline.corpus.request import UNWRITTEN, Listing, Request, absolute, common_root
 from sampletables.pipeline.corpus.stamp import checksum
 from sampletables.pipeline.features.files import FEATURE_SUFFIXES
@@ -20,7 +22,7 @@ from sampletables.stores.tar import Archive
 
 Scannable = StrPath | Media | Iterable[StrPath | Media]
 #: Picks the files to use among those of a folder, and may note others as (path, reason).
-Chooser = Callable[[list[str], list[tuple[str, str]]], list[str]]
+Chooser = Callable[[Sequence[str], list[tuple[str, str]]], Iterable[str]]
 
 SCRIPT_SUFFIX = ".scp"
 READABLE_SUFFIXES = frozenset(
@@ -43,14 +45,15 @@ def is_listing_file(path: str) -> bool:
     return suffix_of(as_location(path)) in MANIFEST_SUFFIXES | {SCRIPT_SUFFIX}
 
 
-def _items_among(files: list[str], set_aside: list[tuple[str, str]]) -> list[str]:
+def _items_among(files: Sequence[str], set_aside: list[tuple[str, str]]) -> Iterable[str]:
     """Feature files that lie beside media or shards describe them, and are items only where there is none."""
-    media = [file for file in files if suffix_of(file) in MEDIA_SUFFIXES]
-    shards = [file for file in files if is_shard(file)]
-    if any(suffix_of(file) in READABLE_SUFFIXES for file in media):
+    shards = list(filter(is_shard, files))
+    if any(suffix_of(file) in READABLE_SUFFIXES for file in files):
         set_aside += [(shard, _BESIDE_MEDIA) for shard in shards]
-        return media
-    return shards + media or [file for file in files if suffix_of(file) in FEATURE_SUFFIXES]
+        shards = []
+    has_media = shards or any(suffix_of(file) in MEDIA_SUFFIXES for file in files)
+    suffixes = MEDIA_SUFFIXES if has_media else FEATURE_SUFFIXES
+    return itertools.chain(shards, (file for file in files if suffix_of(file) in suffixes))
 
 
 def find(source: Scannable, root: StrPath | None, choose: Chooser = _items_among) -> Listing:
@@ -80,32 +83,32 @@ def _require_usable(path: str) -> None:
 
 def _list_all(sources: Iterable[StrPath | Media], root: str | None, choose: Chooser) -> Listing:
     """Keeps the order of `sources`. Without a `root`, it is the deepest folder that holds them all."""
-    paths: list[str] = []
+    paths: list[Iterable[str]] = []
     folders: dict[str, None] = {}
     unwritten: dict[str, Media] = {}
     unreadable: list[OSError] = []
     set_aside: list[tuple[str, str]] = []
     for source in sources:
         if isinstance(source, Media):
-            paths.append(_unwritten_path(source))
-            unwritten[paths[-1]] = source
+            unwritten[path := _unwritten_path(source)] = source
+            paths.append([path])
             continue
         path = as_location(source)
         if is_pattern(path):
             folders[absolute(fixed_folder(path))] = None
             files = list(map(absolute, expand(path, unreadable)))
             # A pattern that ends in a suffix has chosen its files; one that ends in * also matches notes.
-            paths += choose(files, set_aside) if path.endswith(("*", "/", "}")) else files
+            paths.append(choose(files, set_aside) if path.endswith(("*", "/", "}")) else files)
         elif not (is_url(path) and _is_named_as_file(path)) and is_folder(path):
             folders[absolute(path)] = None
-            paths += choose(walk(absolute(path), unreadable), set_aside)
+            paths.append(choose(Packed(walk(absolute(path), unreadable)), set_aside))
         else:
-            paths.append(absolute(path))
-            folders[os.path.dirname(paths[-1])] = None
-    listing = Listing.under(root or common_root(list(folders)), map(Request, paths))
+            paths.append([path := absolute(path)])
+            folders[os.path.dirname(path)] = None
+    listing = Listing.under(root or common_root(list(folders)), map(Request, itertools.chain(*paths)))
     set_aside += [(error.filename, error.strerror or "") for error in unreadable]
     prefix = os.path.join(listing.root, "")
-    set_aside = [(printable(path.removeprefix(prefix)), reason) for path, reason in set_aside]
+    set_aside = [(printable(path.removeprefix(prefix).rstrip("/")), reason) for path, reason in set_aside]
     return replace(listing, unwritten=unwritten, set_aside=set_aside)
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -36,7 +36,7 @@ class Merger:
 
     def __init__(self, parts: Parts, probed: Callable[[int], Probed], labels: Labels) -> None:
         self._listing, self._spans, self._probed = parts.listing, parts.spans, probed
-        self._keys = _keys(self._listing.requests)
+        self._keys = _Keys(self._listing.requests)
         self._given = {schema.free_name(name): column for name, column in self._listing.columns.items()}
         self._rejected = [Rejected(*entry) for entry in self._listing.set_aside]
         self._bad_stamps: dict[str, tuple[int, int]] = {}
@@ -70,9 +70,9 @@ class Merger:
             items, positions = result.items, span.start + np.array(result.kept, np.int64)
             columns = dict(zip(items.column_names, items.columns, strict=True))
             if not self._is_shard(span):
-                columns["key"] = self._keys.take(positions)
-            elif self._members_clash:
-                shard = self._keys[span.start].as_py()
+                columns["key"] = pa.array(map(self._keys.of, positions.tolist()), pa.string())
+            elif self._members_clash and len(items):
+                shard = self._keys.of(span.start)
                 columns["key"] = pc.binary_join_element_wise(shard, items["key"], "/")
             for name, column in self._given.items():
                 columns[name] = column.slice(span.start, len(span)).take(positions - span.start)
@@ -136,25 +136,35 @@ def _repeats(values: Ints) -> bool:
     return bool((values[1:] == values[:-1]).any())
 
 
-def _keys(requests: list[Request]) -> pa.Array:
+class _Keys:
     """The path without its suffix; with it where two files differ only there; numbered where one repeats."""
-    names = pa.array(map(_name, requests), pa.string(), size=len(requests)).dictionary_encode()
-    files = names.indices.to_numpy()
-    stems = pc.replace_substring_regex(
-        names.dictionary, r"([^/.])(\.*)\.[^/.]*$", r"\1\2"
-    ).dictionary_encode()
-    lone = np.bincount(stems.indices.to_numpy())[stems.indices.to_numpy()] == 1
-    keys = pc.if_else(lone, stems.dictionary_decode(), names.dictionary).take(files)
-    if len(names.dictionary) < len(files):
-        order, uses = files.argsort(kind="stable"), np.bincount(files)
-        seen = np.empty(len(files), np.int64)
-        seen[order] = np.arange(len(files)) - (uses.cumsum() - uses)[files[order]]
-        numbered = pc.binary_join_element_wise(keys, pa.array(seen).cast(pa.string()), "#")
-        keys = pc.if_else(uses[files] > 1, numbered, keys)
-    return pc.coalesce(pa.array((request.key or None for request in requests), pa.string()), keys)
+
+    def __init__(self, requests: Sequence[Request]) -> None:
+        self._requests = requests
+        # By their hashes, so that the names need not all be held.
+        names = np.fromiter((hash(_name(request)) for request in requests), np.int64, len(requests))
+        stems = np.fromiter((hash(os.path.splitext(_name(r))[0]) for r in requests), np.int64, len(requests))
+        self._numbers: Ints | None = None
+        self._shared_stems: set[int] = set()
+        if _repeats(stems.copy()):
+            _, firsts, files, uses = np.unique(
+                names, return_index=True, return_inverse=True, return_counts=True
+            )
+            distinct, counts = np.unique(stems[firsts], return_counts=True)
+            self._shared_stems = set(distinct[counts > 1].tolist())
+            order, numbers = files.argsort(kind="stable"), np.empty(len(files), np.int64)
+            numbers[order] = np.arange(len(files)) - (uses.cumsum() - uses)[files[order]]
+            self._numbers = np.where(uses[files] > 1, numbers, -1)
+
+    def of(self, position: int) -> str:
+        if (request := self._requests[position]).key:
+            return request.key
+        key = os.path.splitext(name := _name(request))[0]
+        if self._numbers is None:
+            return key
+        key = name if hash(key) in self._shared_stems else key
+        return key if self._numbers[position] < 0 else f"{key}#{self._numbers[position]}"
 
 
-def _name(request: Request) -> bytes:
-    """A name that is not UTF-8 is set aside, so its key is never used."""
-    name = os.path.basename(request.path) if request.path.startswith(UNWRITTEN) else request.path
-    return name.encode(errors="replace")
+def _name(request: Request) -> str:
+    return os.path.basename(request.path) if request.path.startswith(UNWRITTEN) else request.path

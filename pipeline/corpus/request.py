@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from sampletables.errors import UnsupportedError
 from sampletables.media import Media
+from sampletables.pipeline.corpus.packed import Packed
 from sampletables.stores.locations import Access, access_of, as_location, is_url, shard_splits, with_access
 
 UNWRITTEN = "unwritten://"
@@ -30,7 +31,7 @@ class Listing:
     """Paths are relative to `root` where they lie under it. `columns` have a value for each request."""
 
     root: str
-    requests: list[Request]
+    requests: Sequence[Request]
     columns: dict[str, pa.ChunkedArray] = field(default_factory=dict)
     # The credentials of web URLs, which the paths are without.
     access: dict[str, Access] = field(default_factory=dict)
@@ -44,19 +45,19 @@ class Listing:
         cls, root: str, requests: Iterable[Request], columns: dict[str, pa.ChunkedArray] | None = None
     ) -> "Listing":
         root = absolute(as_location(root))
-        listing, prefix = cls(str(root), [], columns or {}, root_access(root)), os.path.join(root, "")
-        for request in requests:
-            path = as_location(request.path) if is_url(request.path) else os.path.normpath(request.path)
-            stored = str(path).removeprefix(prefix)
-            if any(access := access_of(path)):
-                location = locate(listing.root, stored)
-                if listing.access.setdefault(location, access) != access:
-                    raise UnsupportedError(
-                        f"{location}: is listed with two queries or passwords; a corpus stores neither, "
-                        "since they may be credentials, so each file needs a path of its own"
-                    )
-            listing.requests.append(Request(stored, *request[1:]))
-        return listing
+        prefix, accesses = os.path.join(root, ""), root_access(root)
+
+        def stored(request: Request) -> Request:
+            given = as_location(request.path) if is_url(request.path) else os.path.normpath(request.path)
+            path = str(given).removeprefix(prefix)
+            if any(access := access_of(given)) and accesses.setdefault(str(given), access) != access:
+                raise UnsupportedError(
+                    f"{given}: is listed with two queries or passwords; a corpus stores neither, since they "
+                    "may be credentials, so each file needs a path of its own"
+                )
+            return Request(path, *request[1:])
+
+        return cls(str(root), Packed(map(stored, requests)), columns or {}, accesses)
 
 
 def root_access(root: str) -> dict[str, Access]:

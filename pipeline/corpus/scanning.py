@@ -22,6 +22,7 @@ from sampletables.stores.resolve import exists
 Progress = Callable[[int, int], None]
 
 _PART_FILES = 128
+_ROWS_AT_ONCE = 1 << 14
 
 
 def spans_of(listing: Listing, most: int = _PART_FILES) -> list[range]:
@@ -47,7 +48,9 @@ class Parts:
             previous = load_index(as_location(previous), None) if exists(as_location(previous)) else None
         self.listing, self.spans = listing, spans_of(listing)
         self._frame_period, self._limits = frame_period, limits
-        self._earlier = _Earlier(previous, frame_period, listing) if previous is not None else None
+        # A shard is always read again: its label files are known only from the shard itself.
+        has_files = not all(is_shard(request.path) for request in listing.requests)
+        self._earlier = _Earlier(previous, frame_period) if previous is not None and has_files else None
 
     def __len__(self) -> int:
         return len(self.spans)
@@ -57,7 +60,7 @@ class Parts:
 
     def __getitem__(self, number: int) -> Part:
         listing, span, earlier = self.listing, self.spans[number], self._earlier
-        requests = listing.requests[span.start : span.stop]
+        requests = list(listing.requests[span.start : span.stop])
         paths = {request.path for request in requests}
         locations = [listing.root, *(locate(listing.root, path) for path in paths)] if listing.access else []
         return Part(
@@ -78,33 +81,38 @@ def probe_part(part: Part) -> Probed:
 
 
 class _Earlier:
-    """Finds what an earlier index says about a part's requests."""
+    """Finds what an earlier index says about a part's requests, by their hashes."""
 
-    def __init__(self, catalog: Catalog, frame_period: float, listing: Listing) -> None:
+    def __init__(self, catalog: Catalog, frame_period: float) -> None:
         self._catalog, self._reasons = catalog, dict(catalog.rejected)
-        self._rows: dict[Request, int] = {}
-        names = ("path", "start", "end", "first_feature", "num_features", "feature_period")
-        # A shard is always read again: its label files are known only from the shard itself.
-        useless = catalog.is_split or all(is_shard(request.path) for request in listing.requests)
-        columns = [] if useless else [catalog.table[name].to_pylist() for name in names]
-        for row, (path, start, end, first, count, period) in enumerate(zip(*columns, strict=True)):
-            if not count or period == frame_period or suffix_of(path) != ".npy":
-                self._rows[Request(path, None, start, end)] = row
-                if count and start is not None:
-                    self._rows[Request(path, features=range(first, first + count))] = row
+        pairs = np.fromiter(_answered(catalog, frame_period), np.dtype((np.int64, 2)))
+        self._hashes, self._rows = np.ascontiguousarray(pairs[pairs[:, 0].argsort()].T)
 
     def items(self, requests: list[Request]) -> dict[int, Row]:
-        rows = [self._rows.get(request._replace(key=None)) for request in requests]
-        found = {position: row for position, row in enumerate(rows) if row is not None}
-        ids = np.array(list(found.values()), np.int64)
-        columns = {
-            name: self._catalog.columns.values(name, ids) for name in schema.ITEM_SCHEMA.names if found
-        }
-        return {
-            position: {name: values[at] for name, values in columns.items()}
-            for at, position in enumerate(found)
-        }
+        hashes = np.array([hash(request._replace(key=None)) for request in requests], np.int64)
+        places = self._hashes.searchsorted(hashes)
+        found = np.flatnonzero(places < self._hashes.searchsorted(hashes, "right"))
+        names = schema.ITEM_SCHEMA.names
+        columns = [self._catalog.columns.values(name, self._rows[places[found]]) for name in names]
+        rows = zip(
+            found.tolist(),
+            (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)),
+            strict=True,
+        )
+        return {position: row for position, row in rows if row["path"] == requests[position].path}
 
     def bad(self, paths: set[str]) -> dict[str, tuple[Stamp, str]]:
         stamps = self._catalog.bad_stamps
         return {path: (Stamp(*stamps[path], 0), self._reasons[path]) for path in paths if path in stamps}
+
+
+def _answered(catalog: Catalog, frame_period: float) -> Iterator[tuple[int, int]]:
+    """The hash of each request that a row of the catalog answers, and that row."""
+    names = ("path", "start", "end", "first_feature", "num_features", "feature_period")
+    batches = [] if catalog.is_split else catalog.table.select(names).to_batches(_ROWS_AT_ONCE)
+    rows = (row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
+    for row, (path, start, end, first, count, period) in enumerate(rows):
+        if not count or period == frame_period or suffix_of(path) != ".npy":
+            yield hash(Request(path, None, start, end)), row
+            if count and start is not None:
+                yield hash(Request(path, features=range(first, first + count))), row

@@ -1,7 +1,7 @@
 """The files and shards that a job verifies or rewrites, in groups."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -75,7 +75,7 @@ def _listing_of(corpus: Corpus) -> Listing:
     return Listing(corpus.root, [Request(path) for path in paths], access=dict(corpus._catalog.access))
 
 
-def _readable(files: list[str], set_aside: list[tuple[str, str]]) -> list[str]:
+def _readable(files: Sequence[str], set_aside: list[tuple[str, str]]) -> list[str]:
     return [file for file in files if suffix_of(file) in READABLE_SUFFIXES or is_shard(file)]
 
 

@@ -7,6 +7,7 @@ import itertools
 import math
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 
 from sampletables.errors import LimitError
@@ -26,7 +27,8 @@ def is_folder(location: str) -> bool:
         return True
     if is_web(location):
         return False
-    with suppress(FileNotFoundError):
+    # S3 answers 403 for a missing key unless the whole bucket may be listed.
+    with suppress(FileNotFoundError, PermissionError):
         # Some stores keep an empty object for each folder.
         return not status_of(location).size and next(list_objects(location), None) is not None
     return True
@@ -56,31 +58,31 @@ def first_bytes(location: str, count: int) -> bytes:
     return b""
 
 
-def walk(folder: str, unreadable: list[OSError]) -> list[str]:
+def walk(folder: str, unreadable: list[OSError]) -> Iterator[str]:
     """Sorted, without hidden files such as macOS's ._ ones. Follows links, but not round a loop."""
-    if is_url(folder):
-        start = len(folder.rstrip("/"))
-        if not (found := sorted(url for url in list_objects(folder) if "/." not in url[start:])):
-            raise FileNotFoundError(errno.ENOENT, "No such object or prefix", str(folder))
-        return found
-    files = []
-    pending = [(folder, frozenset[str]())]
+    if not is_url(folder):
+        return _walk_folder(folder, unreadable)
+    start = len(folder.rstrip("/"))
+    if not (found := sorted(url for url in list_objects(folder) if "/." not in url[start:])):
+        raise FileNotFoundError(errno.ENOENT, "No such object or prefix", str(folder))
+    return iter(found)
+
+
+def _walk_folder(top: str, unreadable: list[OSError]) -> Iterator[str]:
+    """A folder is known, and sorts, by its slash, so the paths come in order without all being held."""
+    pending = [(os.path.join(top, ""), frozenset[str]())]
     while pending:
-        current, above = pending.pop()
-        if (real := os.path.realpath(current)) in above:
-            continue
-        try:
-            with os.scandir(current) as entries:
-                for entry in entries:
-                    if entry.name.startswith("."):
-                        continue
-                    if os.path.isdir(entry):
-                        pending.append((entry.path, above | {real}))
-                    else:
-                        files.append(entry.path)
-        except OSError as error:
-            unreadable.append(error)
-    return sorted(files)
+        path, above = pending.pop()
+        if not path.endswith("/"):
+            yield path
+        elif (real := os.path.realpath(path)) not in above:
+            try:
+                with os.scandir(path) as entries:
+                    names = [e.path + "/" * os.path.isdir(e) for e in entries if not e.name.startswith(".")]
+            except OSError as error:
+                unreadable.append(error)
+            else:
+                pending += zip(sorted(names, reverse=True), itertools.repeat(above | {real}))
 
 
 def fixed_folder(pattern: str) -> str:

@@ -12,6 +12,10 @@ _WEB_URL = re.compile(
     r"(https?://)(?:([^/?]*|[^/?:\[]*:(?![0-9]*(?:[/?]|$)).*?)@(?=[^/?@]*(?:[/?]|$)))?([^?]*)(?:\?(.*))?",
     re.IGNORECASE | re.DOTALL,
 )
+_STORE_URL_WITH_KEY = re.compile(
+    r"([a-z][a-z0-9+.-]*://)(?:[^/:]*:[^@]*@([^?]*)|([^?]*)\?(?:.*[&-])?(?:sig|signature|token)=).*",
+    re.IGNORECASE | re.DOTALL,
+)
 _TAR_SUFFIX = r"\.(?:tar(?:\.(?:gz|bz2|xz|zst|zstd|lz4))?|tgz|tbz2|txz)"
 _SHARD = re.compile(_TAR_SUFFIX + "$", re.IGNORECASE)
 _INSIDE_SHARD = re.compile(_TAR_SUFFIX + "(?=/.)", re.IGNORECASE)
@@ -54,9 +58,15 @@ def require_local(output: str | os.PathLike[str]) -> None:
 def as_location(path: str | os.PathLike[str]) -> str:
     """What a user gave, as text that is safe to show. Every entry point passes its paths through this."""
     text = os.fspath(path)
-    if not isinstance(text, str) or not (found := _WEB_URL.fullmatch(text)) or isinstance(text, Signed):
+    if not isinstance(text, str) or isinstance(text, Signed) or not is_url(text):
         return text
-    return with_access(found[1].lower() + found[3], Access(found[2] or "", found[4] or ""))
+    if found := _WEB_URL.fullmatch(text):
+        return with_access(found[1].lower() + found[3], Access(found[2] or "", found[4] or ""))
+    if found := _STORE_URL_WITH_KEY.fullmatch(text):
+        raise UnsupportedError(
+            f"{found[1]}{found[2] or found[3] or ''}: has credentials in its URL; give them in the environment"
+        )
+    return text
 
 
 def access_of(location: str) -> Access:

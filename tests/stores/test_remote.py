@@ -18,6 +18,7 @@ import sampletables as st
 from sampletables.pipeline import Audio, AudioDecoder, Corpus, VideoDecoder
 from sampletables.source import as_source
 from sampletables.stores import ranges
+from sampletables.stores.locations import as_location
 from sampletables.stores.objects import StoreError
 from tests.support.corpora import contents, whole_batch, write_words
 from tests.support.paths import CASES
@@ -234,6 +235,14 @@ def test_credentials_are_sent_but_reach_no_index_name_or_message(server, words, 
         st.open(urls[0])
     shown += [traceback.format_exception(error.value) for error in (refused, failed)]
     assert "SECRET" not in repr(shown) and failed.value.__context__ is None
+
+
+@pytest.mark.parametrize("url", ["s3://id:SEC/RET@bucket/a.wav", "az://bucket/a.wav?sv=1&sig=SECRET"])
+def test_credentials_in_the_url_of_a_bucket_are_refused_unshown(url):
+    with pytest.raises(
+        st.UnsupportedError, match=r"^..://bucket/a\.wav: has credentials in its URL; [a-z ]*$"
+    ):
+        as_location(url)
 
 
 def test_files_that_differ_only_in_their_query_are_refused(server):

@@ -13,7 +13,7 @@ import pytest
 
 import sampletables as st
 from sampletables.pipeline import Corpus
-from sampletables.pipeline.corpus import probing
+from sampletables.pipeline.corpus import packed, probing
 from tests.support.corpora import write_wav, write_words
 from tests.support.encode import AudioSpec, VideoSpec, encode
 
@@ -209,3 +209,11 @@ def test_an_empty_corpus_can_be_saved_summarised_and_split(tmp_path):
         == empty.summary("label")["files"]
         == 0
     )
+
+
+def test_a_long_listing_keeps_the_order_of_its_paths(tmp_path, monkeypatch):
+    monkeypatch.setattr(packed, "_BLOCK_VALUES", 3)
+    names = ["a-b/x.wav", "a.wav", "a/b.wav", "a/b/c.wav", "a/b0.wav", "a0/x.wav", "b.wav", "\xe9.wav"]
+    for length, name in enumerate(names, 1):
+        write_wav(tmp_path / name, length)
+    assert names == sorted(names) and Corpus.scan(tmp_path).column("num_samples") == list(range(1, 9))
