@@ -108,6 +108,10 @@ class VideoDecoder:
         ends = np.where(chosen < following, seconds[following], float(self.track.frames.end))
         return FrameBatch(self._pixels(chosen), seconds[chosen], ends - seconds[chosen])
 
+    def get_frames_in_range(self, start: int, stop: int, step: int = 1) -> FrameBatch:
+        """The frames of `self[start:stop:step]`, with their times."""
+        return self.get_frames_at(range(len(self))[start:stop:step])
+
     def get_frame_played_at(self, seconds: Seconds) -> Frame:
         return self.get_frames_played_at([seconds])[0]
 

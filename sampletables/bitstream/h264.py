@@ -9,6 +9,7 @@ from sampletables.bitstream.nal import (
     SequenceSet,
     counted_units,
     payload_bits,
+    read_cropping,
     read_display,
     unwrap_order,
 )
@@ -106,7 +107,7 @@ class H264(NalSyntax):
         bits.skip_codes(2)
         sequence.frames_only = bool(bits.read())
         bits.read(1 if sequence.frames_only else 2)
-        bits.skip_codes(4 * bits.read())
+        read_cropping(bits, sequence)
         sequence.may_reorder = sequence.order_type != 2 and profile != _BASELINE
         with suppress(BitsError):  # Encoders do cut the VUI short.
             if bits.read():

@@ -10,6 +10,7 @@ from sampletables.bitstream.nal import (
     SequenceSet,
     counted_units,
     payload_bits,
+    read_cropping,
     read_display,
     unwrap_order,
 )
@@ -92,7 +93,8 @@ class Hevc(NalSyntax):
         sequence = SequenceSet(id=bits.unsigned())
         sequence.separate_planes = bits.unsigned() == 3 and bool(bits.read())
         bits.skip_codes(2)
-        bits.skip_codes(4 * bits.read() + 2)
+        read_cropping(bits, sequence)
+        bits.skip_codes(2)
         sequence.order_bits = bits.unsigned(12) + 4
         for _ in range(layers if bits.read() else 1):
             bits.unsigned()

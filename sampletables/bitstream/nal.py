@@ -42,6 +42,8 @@ class SequenceSet:
     order_bits: int = 0
     frames_only: bool = True
     may_reorder: bool = True
+    #: Whether columns at the left or rows at the top are hidden.
+    crops_corner: bool = False
     pixel_aspect: Fraction | None = None
     color: Color | None = None
 
@@ -59,6 +61,12 @@ def counted_units(data: bytes, at: int, count: int) -> tuple[list[bytes], int]:
         units.append(data[at + 2 : end])
         at = end
     return [unit for unit in units if len(unit) > 1], at
+
+
+def read_cropping(bits: Bits, sequence: SequenceSet) -> None:
+    if bits.read():
+        left, _, top, _ = (bits.unsigned() for _ in range(4))
+        sequence.crops_corner = bool(left or top)
 
 
 def read_display(bits: Bits, sequence: SequenceSet) -> None:

@@ -42,6 +42,7 @@ def test_frames_come_in_the_order_asked_for_with_their_times(path):
     assert read_barcodes(frame.data for frame in batch) == [30, 2, 30, 49]
     assert batch.pts_seconds.tolist() == [1.2, 0.08, 1.2, 1.96]
     assert batch.duration_seconds == pytest.approx([0.04] * 4)
+    assert VideoDecoder(path).get_frames_in_range(45, 99, 4).pts_seconds.tolist() == [1.8, 1.96]
     assert read_barcodes(batch[1:3].data) == [2, 30] and batch[1:3].pts_seconds.tolist() == [0.08, 1.2]
 
 
