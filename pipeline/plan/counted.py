@@ -1,10 +1,15 @@
 """Epochs whose steps take a fixed number of items or frames from an order."""
 
-import numpy as np
+from typing import Any
 
-from sampletables.pipeline.plan.hashing import Ints
-from sampletables.pipeline.plan.order import Order, locate
+import numpy as np
+from numpy.typing import NDArray
+
+from sampletables.pipeline.plan.order import Order, group_edges, locate
 from sampletables.pipeline.plan.step import Step
+
+# An edge for each of 10 million items would take 80 MB, so only every so many is stored.
+_GROUP_ITEMS = 16
 
 
 class CountedItems:
@@ -20,16 +25,20 @@ class CountedItems:
 
 
 class CountedFrames:
-    """Frames are numbered through the corpus; `item_edges` says where each item's begin."""
+    """Frames are numbered through the corpus, whose items have `item_frames` each."""
 
-    def __init__(self, item_edges: Ints, per_step: int, order: Order) -> None:
-        self._edges = item_edges
-        self._frames = CountedItems(int(item_edges[-1]), per_step, order)
+    def __init__(self, item_frames: NDArray[np.integer[Any]], per_step: int, order: Order) -> None:
+        self._item_frames, self._edges = item_frames, group_edges(item_frames, _GROUP_ITEMS)
+        self._frames = CountedItems(int(self._edges[-1]), per_step, order)
 
     def __len__(self) -> int:
         return len(self._frames)
 
     def step(self, number: int) -> Step:
         frames = self._frames.step(number).ids
-        ids = locate(self._edges, frames)
-        return Step(ids, starts=frames - self._edges[ids], counts=np.ones_like(ids))
+        groups = locate(self._edges, frames)
+        ids, inside = groups * _GROUP_ITEMS, frames - self._edges[groups]
+        sizes = self._item_frames.take(ids[:, None] + np.arange(_GROUP_ITEMS), mode="clip")
+        passed = sizes.cumsum(axis=1, dtype=np.int64) <= inside[:, None]
+        starts = inside - sizes.sum(axis=1, dtype=np.int64, where=passed)
+        return Step(ids + passed.sum(axis=1), starts=starts, counts=np.ones_like(ids))

@@ -21,6 +21,13 @@ def edges_of(sizes: NDArray[np.integer[Any]]) -> Ints:
     return np.cumsum(edges, out=edges)
 
 
+def group_edges(sizes: NDArray[np.integer[Any]], group: int) -> Ints:
+    """Every `group`th of `edges_of(sizes)`, then the total, without the memory for all of them."""
+    whole = len(sizes) // group * group
+    sums = sizes[:whole].reshape(-1, group).sum(axis=1, dtype=np.int64)
+    return edges_of(sums if whole == len(sizes) else np.append(sums, sizes[whole:].sum(dtype=np.int64)))
+
+
 def locate(edges: Ints, positions: Ints) -> Ints:
     """The span between `edges` that holds each position. Empty spans hold none."""
     return np.searchsorted(edges, positions, side="right") - 1
@@ -32,13 +39,11 @@ def item_order(count: int, shuffle: Shuffle, key: int) -> Order:
     return Permutation(count, key) if shuffle == "full" else lambda positions: positions
 
 
-def frame_order(item_edges: Ints, shuffle: Shuffle, key: int) -> Order:
+def frame_order(item_frames: NDArray[np.integer[Any]], shuffle: Shuffle, key: int) -> Order:
     """An order of the frames of all items. A block is still a number of items."""
     if isinstance(shuffle, Blocks):
-        return _WindowedBlocks(
-            np.append(item_edges[: -1 : shuffle.size], item_edges[-1]), shuffle.window, key
-        )
-    return item_order(int(item_edges[-1]), shuffle, key)
+        return _WindowedBlocks(group_edges(item_frames, shuffle.size), shuffle.window, key)
+    return item_order(int(item_frames.sum(dtype=np.int64)), shuffle, key)
 
 
 class _WindowedBlocks:

@@ -10,7 +10,7 @@ from sampletables.pipeline.plan.buckets import Bucket, BucketedItems, cut_bucket
 from sampletables.pipeline.plan.counted import CountedFrames, CountedItems
 from sampletables.pipeline.plan.hashing import Ints, derive_key
 from sampletables.pipeline.plan.lanes import Lanes
-from sampletables.pipeline.plan.order import edges_of, frame_order, item_order
+from sampletables.pipeline.plan.order import frame_order, item_order
 from sampletables.pipeline.plan.packing import (
     Blocks,
     ByCount,
@@ -69,8 +69,8 @@ class Plan:
         if isinstance(packing, ByDuration):
             return self._by_duration(float(size_at(packing.seconds, number)), key)
         if isinstance(packing, Frames):
-            edges = edges_of(items.frames)
-            return CountedFrames(edges, int(size_at(packing.count, number)), frame_order(edges, shuffle, key))
+            count = int(size_at(packing.count, number))
+            return CountedFrames(items.frames, count, frame_order(items.frames, shuffle, key))
         rows, length = int(size_at(packing.rows, number)), int(size_at(packing.length, number))
         return TruncatedRows(items.frames, rows, length, item_order(items.count, shuffle, key))
 
