@@ -12,7 +12,7 @@ import sampletables as st
 from benchmarks.harness import corpus_files, race, report
 from sampletables.pipeline import VideoDecoder
 
-SIDE, ROUNDS, CLIPS_PER_ROUND = 224, 9, 2
+SIDE, ROUNDS = 224, 21
 Read = Callable[[Path, list[int]], object]
 
 
@@ -27,10 +27,10 @@ def spread(count: int, rng: np.random.Generator) -> list[int]:
     return ((np.arange(8) + rng.random(8)) * count / 8).astype(int).tolist()
 
 
-def requests(path: Path, choose: Callable[[int, np.random.Generator], list[int]]) -> list[list[list[int]]]:
-    """The frame indices of each clip of each round."""
+def requests(path: Path, choose: Callable[[int, np.random.Generator], list[int]]) -> list[list[int]]:
+    """The frame indices of each round's clip."""
     count, rng = len(VideoDecoder(path)), np.random.default_rng(0)
-    return [[choose(count, rng) for _ in range(CLIPS_PER_ROUND)] for _ in range(ROUNDS + 1)]
+    return [choose(count, rng) for _ in range(ROUNDS + 1)]
 
 
 def ours(path: Path, indices: list[int]) -> np.ndarray:
@@ -87,8 +87,8 @@ def installed(*peers: Callable[..., object]) -> dict[str, Callable[..., object]]
     return found
 
 
-def over_rounds(read: Read, path: Path, rounds: list[list[list[int]]]) -> Callable[[int], object]:
-    return lambda number: [read(path, indices) is None for indices in rounds[number]]
+def over_rounds(read: Read, path: Path, rounds: list[list[int]]) -> Callable[[int], object]:
+    return lambda number: read(path, rounds[number])
 
 
 def run() -> None:
@@ -96,11 +96,11 @@ def run() -> None:
     for work, choose in (("16 frames at stride 4", strided), ("8 spread frames", spread)):
         for path in corpus_files("clips/*.mp4"):
             readers, rounds = {"ours": ours, **peers, "PyAV": PlainPyav(path)}, requests(path, choose)
-            expected = ours(path, rounds[0][0]).astype(int)
+            expected = ours(path, rounds[0]).astype(int)
             for name, read in readers.items():
-                if np.abs(read(path, rounds[0][0]) - expected).mean() > 4:
+                if np.abs(read(path, rounds[0]) - expected).mean() > 4:
                     raise SystemExit(f"{name} does not return the frames that we do from {path}")
             times = race({name: over_rounds(read, path, rounds) for name, read in readers.items()}, ROUNDS)
             is_hd = st.open(path).choose("video").height >= 720
             target = "1.5x" if choose is spread else "1.4x" if is_hd else "1.7x"
-            report(f"{work}, {path.stem}", times, CLIPS_PER_ROUND, target)
+            report(f"{work}, {path.stem}", times, target=target)

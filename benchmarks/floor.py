@@ -74,5 +74,5 @@ def run() -> None:
     print("  From a path to pixels, over the floor (target: at most 1.15x)")
     for work, choose in (("16 frames at stride 4", clips.strided), ("8 spread frames", clips.spread)):
         for path in corpus_files("clips/*.mp4"):
-            requests = [indices for each in clips.requests(path, choose) for indices in each]
-            print(f"  {f'{work}, {path.stem}':46} {measure(path, requests)}", flush=True)
+            name = f"{work}, {path.stem}"
+            print(f"  {name:46} {measure(path, clips.requests(path, choose))}", flush=True)

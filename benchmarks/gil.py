@@ -16,7 +16,7 @@ SECONDS, LOOKS_PER_SECOND = 5, 1000
 
 
 def decode_forever(path: Path) -> None:
-    for indices in cycle(indices for each in clips.requests(path, clips.strided) for indices in each):
+    for indices in cycle(clips.requests(path, clips.strided)):
         clips.ours(path, indices)
 
 
