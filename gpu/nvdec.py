@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Generator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,6 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sampletables.bitstream import syntax_for
+from sampletables.bitstream.bits import BitsError
+from sampletables.bitstream.nal import NalSyntax
+from sampletables.bitstream.syntax import Syntax
 from sampletables.description import Description
 from sampletables.errors import UnsupportedError
 from sampletables.gpu.decoder_pool import Configuration, Declined, DecoderPool
@@ -19,6 +23,8 @@ from sampletables.pipeline.streams.stats import Stats
 from sampletables.track import Track
 
 CODECS = ("h264", "hevc", "vp9")
+# FFmpeg hides those margins only in frames that the CPU decodes.
+_CROPPED = "NVDEC is not used for pictures that are cropped at the left or top"
 
 
 @dataclass
@@ -35,10 +41,12 @@ class _Choice:
     #: Whether this read has started a hardware decoder, which says nothing of how fast it decodes.
     was_slowed: bool = False
 
-    def objection(self, description: Description) -> str | None:
-        return self.problem or (
-            None if description.codec in CODECS else f"NVDEC is not used for {description.codec}"
-        )
+    def objection(self, description: Description, in_band: frozenset[bytes] = frozenset()) -> str | None:
+        if self.problem or description.codec not in CODECS:
+            return self.problem or f"NVDEC is not used for {description.codec}"
+        if _crops_corner(syntax_for(description), in_band):
+            return _CROPPED
+        return None
 
     def fall_back(self, reason: str) -> None:
         if self.required:
@@ -64,11 +72,8 @@ class NvdecReader(FrameReader):
         choice, started, before = self._choice, time.perf_counter(), self.packets_decoded
         choice.was_slowed = False
         yield from super().read(indices, keep_going)
-        seconds, packets, on_nvdec = (
-            time.perf_counter() - started,
-            self.packets_decoded - before,
-            not choice.reason,
-        )
+        seconds, packets = time.perf_counter() - started, self.packets_decoded - before
+        on_nvdec = not choice.reason
         if choice.reason:
             self._stats.add_fallback(choice.reason)
         else:
@@ -103,11 +108,13 @@ class _Codec:
 
     def _decode_on_hardware(self, packet: Any, configuration: Configuration) -> list[Any]:
         # A decoder is not kept if it raises, or takes in parameter sets that the next file does not expect.
-        unchanged, self._reusable = self._reusable and self._in_band(packet) <= configuration.in_band, False
+        new_sets = self._in_band(packet) - configuration.in_band
+        unchanged, self._reusable = self._reusable and not new_sets, False
+        if new_sets and _crops_corner(self._syntax, new_sets):
+            raise UnsupportedError(f'{self._choice.place}: {_CROPPED}, from part way; pass decoder="cpu"')
         frames = list(self._context.decode(packet))
-        if (
-            frames and (frame := frames[-1]).format.name != "cuda"
-        ):  # FFmpeg has turned to its software decoder.
+        # FFmpeg turns to its software decoder for what the hardware refuses.
+        if frames and (frame := frames[-1]).format.name != "cuda":
             form = f"{configuration.codec} as {frame.format.name} at {frame.width}x{frame.height}"
             if unchanged:
                 self._choice.pool.refuse(configuration, f"this GPU does not decode {form}")
@@ -119,13 +126,12 @@ class _Codec:
     def _open(self, packet: Any) -> Any:
         choice, description = self._choice, self._description
         choice.configuration = choice.reason = None
-        if reason := choice.objection(description):
+        in_band = self._in_band(packet)
+        if reason := choice.objection(description, in_band):
             choice.fall_back(reason)
             return open_codec(description)
         size = description.height, description.width
-        choice.configuration = Configuration(
-            description.codec, *size, description.extradata, self._in_band(packet)
-        )
+        choice.configuration = Configuration(description.codec, *size, description.extradata, in_band)
         try:
             context = choice.pool.lend(choice.configuration, required=choice.required)
         except Declined as declined:
@@ -137,3 +143,14 @@ class _Codec:
 
     def _in_band(self, packet: Any) -> frozenset[bytes]:
         return frozenset(self._syntax.configuration_in(memoryview(packet or b"")).values())
+
+
+def _crops_corner(syntax: Syntax, in_band: frozenset[bytes]) -> bool:
+    if not isinstance(syntax, NalSyntax):
+        return False
+    sequences = list(syntax.sequences)
+    for unit in syntax.units(b"".join(in_band)):
+        if syntax.kind_of(unit) == syntax.SEQUENCE_SET:
+            with suppress(BitsError):
+                sequences.append(syntax.parse_sequence(unit))
+    return any(sequence.crops_corner for sequence in sequences)

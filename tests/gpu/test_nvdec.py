@@ -17,6 +17,11 @@ from tests.support.encode import H264, VideoSpec, encode
 from tests.support.paths import CASES
 
 SIZE = {"width": 208, "height": 150, "frames": 30}  # NVDEC refuses HEVC under 144 pixels a side.
+CROPPED = "NVDEC is not used for pictures that are cropped at the left or top"
+
+
+def cropped(margins):
+    return {"x264-params": f"{H264['x264-params']}:repeat-headers=1:crop-rect={margins}"}
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +93,7 @@ def test_a_loader_counts_its_clips_and_reuses_decoders(session, film, tmp_path, 
         (VideoSpec(pix_fmt="yuv420p10le", **SIZE), "this GPU does not decode h264 as yuv420p10le at 208x150"),
         (VideoSpec(width=32, height=32), "this GPU does not decode h264 as yuv420p at 32x32"),
         (VideoSpec("mpeg4", **SIZE), "NVDEC is not used for mpeg4"),
+        (VideoSpec(options=cropped("0,6,0,0"), **SIZE), CROPPED),
     ],
 )
 def test_where_nvdec_cannot_work_it_fails_clearly_and_auto_counts_why(session, eager, tmp_path, spec, reason):
@@ -133,9 +139,8 @@ def test_a_full_pool_evicts_idle_decoders_and_auto_never_overfills_it(session, e
     )
 
 
-def test_parameter_sets_from_one_file_never_reach_the_next(session, film, tmp_path):
-    """The second half of `mixed` brings other parameter sets in its packets, under the header of `film`."""
-    options = {"x264-params": H264["x264-params"] + ":cabac=0:repeat-headers=1"}
+def mix(film, tmp_path, options):
+    """The second half of mixed.mp4 brings other parameter sets in its packets, under the header of `film`."""
     other = encode(tmp_path / "other.mp4", VideoSpec(first=100, options=options, **SIZE))
     with av.open(tmp_path / "mixed.mp4", "w") as out, av.open(film) as first, av.open(other) as second:
         stream, length = out.add_stream_from_template(first.streams.video[0]), first.streams.video[0].duration
@@ -143,6 +148,17 @@ def test_parameter_sets_from_one_file_never_reach_the_next(session, film, tmp_pa
             for packet in filter(lambda packet: packet.size, container.demux()):
                 packet.pts, packet.dts, packet.stream = packet.pts + shift, packet.dts + shift, stream
                 out.mux(packet)
+
+
+@pytest.mark.parametrize("indices", [slice(None), [40]])
+def test_a_left_crop_that_begins_part_way_is_refused(session, film, tmp_path, indices):
+    mix(film, tmp_path, cropped("64,0,0,0"))
+    with pytest.raises(UnsupportedError, match=CROPPED):
+        frames(session, tmp_path / "mixed.mp4", "nvdec", indices, (48, 64))
+
+
+def test_parameter_sets_from_one_file_never_reach_the_next(session, film, tmp_path):
+    mix(film, tmp_path, {"x264-params": H264["x264-params"] + ":cabac=0:repeat-headers=1"})
     for path, indices in [("mixed.mp4", slice(None)), (film, [7]), ("mixed.mp4", [40]), (film, [7])]:
         made, wanted = (frames(session, tmp_path / path, name, indices) for name in ("nvdec", "cpu"))
         np.testing.assert_array_equal(made, wanted)
