@@ -64,7 +64,7 @@ def as_location(path: str | os.PathLike[str]) -> str:
         return with_access(found[1].lower() + found[3], Access(found[2] or "", found[4] or ""))
     if found := _STORE_URL_WITH_KEY.fullmatch(text):
         raise UnsupportedError(
-            f"{found[1]}{found[2] or found[3] or ''}: has credentials in its URL; give them in the environment"
+            f"{found[1]}{found[2] or found[3] or ''}: has credentials in its URL; use the environment"
         )
     return text
 

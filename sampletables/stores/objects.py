@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
-from sampletables.errors import MediaError, UnsupportedError
+from sampletables.errors import StoreError, UnsupportedError
 from sampletables.stores.locations import Access, access_of, is_web
 
 _Result = TypeVar("_Result")
@@ -43,10 +43,6 @@ _CAUSES = {
 }
 
 _first_process: int | None = None
-
-
-class StoreError(MediaError, OSError):
-    """A store or server failed to deliver, after its retries. It says nothing about the file's content."""
 
 
 class Status(NamedTuple):

@@ -10,9 +10,9 @@ WASTE_SHARE = 0.1
 REQUEST_BYTES = 2 << 20
 
 
-def plan_requests(offsets: Sequence[int], sizes: Sequence[int]) -> list[tuple[int, int]]:
-    """Sorted, disjoint (start, stop). The narrowest gaps are bridged first, until the waste is spent."""
-    starts, lengths = np.array(offsets, np.int64), np.array(sizes, np.int64)
+def plan_requests(ranges: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+    """From (offset, size) to sorted (start, stop). The narrowest gaps are bridged while waste allows."""
+    starts, lengths = np.array(ranges, np.int64).reshape(-1, 2).T
     order = np.flatnonzero(lengths)[starts[lengths > 0].argsort(kind="stable")]
     if not len(order):
         return []

@@ -6,9 +6,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from operator import itemgetter
 
-from sampletables.errors import MalformedError
+from sampletables.errors import MalformedError, StoreError
 from sampletables.source import HEAD_BYTES, Reader, Source
-from sampletables.stores.objects import StoreError, get_range
+from sampletables.stores.objects import get_range
 from sampletables.stores.ranges import REQUEST_BYTES, plan_requests
 
 _REQUESTS_IN_FLIGHT = 32
@@ -69,8 +69,8 @@ def _pool() -> ThreadPoolExecutor:
 class _Requests:
     """The requests that cover some ranges. They are sent in order, a bounded number of bytes ahead."""
 
-    def __init__(self, source: RemoteSource, offsets: Sequence[int], sizes: Sequence[int]) -> None:
-        self._source, self._plan = source, plan_requests(offsets, sizes)
+    def __init__(self, source: RemoteSource, ranges: list[tuple[int, int]]) -> None:
+        self._source, self._plan = source, plan_requests(ranges)
         self._sent: dict[int, Future[bytes]] = {}
         self._first = self._next = self._held_bytes = 0
 
@@ -111,13 +111,20 @@ class _Requests:
 
 class _RemoteReader(Reader):
     source: RemoteSource
-    _expected: _Requests | None = None
-    _last = 0, b""
+
+    def __init__(self, source: RemoteSource) -> None:
+        super().__init__(source)
+        self._expected: _Requests | None = None
+        self._last = 0, b""
+        # A decoder looks at keyframes to plan its work, and some of them are then part of that work.
+        self._looked_at: dict[tuple[int, int], memoryview] = {}
+        self._room_bytes = _AHEAD_BYTES
 
     def expect(self, offsets: Sequence[int], sizes: Sequence[int]) -> None:
         self.close()
         self._require_inside(offsets, sizes)
-        self._expected = _Requests(self.source, offsets, sizes)
+        ranges = [each for each in zip(offsets, sizes, strict=True) if each not in self._looked_at]
+        self._expected = _Requests(self.source, ranges)
         self._expected.send()
 
     def fetch(self, offset: int, size: int) -> bytes:
@@ -138,14 +145,18 @@ class _RemoteReader(Reader):
         self._require_inside(offsets, sizes)
         ranges = list(zip(offsets, sizes, strict=True))
         pieces = {each: memoryview(b"") for each in ranges if not each[1]}
+        pieces |= {each: self._looked_at[each] for each in ranges if each in self._looked_at}
         if self._expected is not None:
             pieces |= _take_all(self._expected, [each for each in ranges if each not in pieces])
         if missing := [each for each in ranges if each not in pieces]:
-            requests = _Requests(self.source, *zip(*missing, strict=True))
+            requests = _Requests(self.source, missing)
             try:
                 pieces |= _take_all(requests, missing)
             finally:
                 requests.cancel()
+            self._room_bytes -= sum(size for _, size in missing)
+            if self._room_bytes >= 0:
+                self._looked_at |= {each: pieces[each] for each in missing}
         return [pieces[each] for each in ranges]
 
     def close(self) -> None:

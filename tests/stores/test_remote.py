@@ -15,11 +15,11 @@ from hypothesis import given
 from hypothesis import strategies as some
 
 import sampletables as st
+from sampletables.errors import StoreError
 from sampletables.pipeline import Audio, AudioDecoder, Corpus, VideoDecoder
 from sampletables.source import as_source
 from sampletables.stores import ranges
 from sampletables.stores.locations import as_location
-from sampletables.stores.objects import StoreError
 from tests.support.corpora import contents, whole_batch, write_words
 from tests.support.paths import CASES
 from tests.support.shards import shards_of
@@ -44,7 +44,7 @@ def test_requests_cover_the_ranges_and_waste_a_tenth_at_most(spans):
     wanted, fetched = np.zeros(100_000, bool), np.zeros(100_000, int)
     for offset, size in spans:
         wanted[offset : offset + size] = True
-    for start, stop in ranges.plan_requests([offset for offset, _ in spans], [size for _, size in spans]):
+    for start, stop in ranges.plan_requests(spans):
         fetched[start:stop] += 1
     assert fetched[wanted].all() and fetched.max() <= 1 and fetched.sum() <= 1.1 * wanted.sum()
 
@@ -102,6 +102,14 @@ def test_opening_fetches_the_header_and_a_clip_its_packets(server, tmp_path):
     sound = AudioDecoder(media).get_all_samples().data
     assert server.sent_bytes <= 1.2 * media.audio.table.total_bytes
     assert np.array_equal(sound, AudioDecoder(data).get_all_samples().data)
+
+
+def test_keyframes_that_were_looked_at_are_not_fetched_again(server, tmp_path):
+    shutil.copy(CASES / "v_stss_missing.mp4", tmp_path / "a.mp4")
+    media = st.open(f"{server.url}/a.mp4")
+    server.log.clear()
+    VideoDecoder(media).get_frames_at(range(media.video.num_frames))
+    assert server.sent_bytes <= 1.1 * media.video.table.total_bytes
 
 
 def test_an_indexed_wav_costs_one_request_of_its_samples(server, words):

@@ -12,8 +12,8 @@ from click.testing import CliRunner
 
 import sampletables as st
 from sampletables.cli.main import main
+from sampletables.errors import StoreError
 from sampletables.pipeline import Audio, ByCount, Corpus, Label, Loader, Video
-from sampletables.stores.objects import StoreError
 from tests.support import seaweed
 from tests.support.corpora import contents, write_films, write_words
 from tests.support.shards import shards_of
