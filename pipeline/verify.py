@@ -7,12 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from sampletables import opening
-from sampletables.errors import LimitError, MediaError, Problem, UnsupportedError
+from sampletables.errors import LimitError, MediaError, Problem, StoreError, UnsupportedError
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.media import Media
 from sampletables.mp4.checks import check_bitstream, check_tables
 from sampletables.stores.locations import as_location
-from sampletables.stores.objects import StoreError
 from sampletables.track import Track
 
 _AUDIO_SAMPLES_PER_READ = 1 << 24
