@@ -1,55 +1,21 @@
-"""The options that spread a command's work over processes, a Dask cluster or ranks."""
+"""Running a command's job where its `cluster_options` say."""
 
 import importlib
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Literal
 
 import click
 
+from sampletables.cli.corpus_input import refusals
 from sampletables.cli.output import progress_bar
 from sampletables.errors import MediaError
+from sampletables.pipeline.jobs.jobs import Jobs
 from sampletables.stores.locations import as_location
 
-if TYPE_CHECKING:
-    from sampletables.pipeline.jobs.jobs import Jobs
-
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 _RUN_AGAIN = "run the command again, with --work-dir to keep the parts that are finished"
-
-
-def _parse_rank(context: click.Context, option: click.Parameter, text: str | None) -> int | str | None:
-    if text is None or text.lower() == "auto":
-        return text and "auto"
-    if not text.isdecimal():
-        raise click.BadParameter(f"{text!r} is neither a number from 0 on nor auto")
-    return int(text)
-
-
-_OPTIONS = (
-    click.option("--workers", type=click.IntRange(1), help="Parts to run at once here. Default: one a core."),
-    click.option(
-        "--work-dir",
-        type=click.Path(file_okay=False),
-        help="Keep finished parts in this folder, and skip those that are there already.",
-    ),
-    click.option("--scheduler", metavar="ADDRESS", help="Run the parts on this Dask cluster."),
-    click.option(
-        "--rank",
-        metavar="N|auto",
-        callback=_parse_rank,
-        help="Run only this rank's parts; auto asks torchrun or Slurm. The last rank to finish merges.",
-    ),
-    click.option("--world-size", type=click.IntRange(1), help="The number of ranks."),
-)
-
-
-def cluster_options(command: _Command) -> _Command:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 def thread_pool(workers: int | None) -> Executor:
@@ -66,11 +32,8 @@ def open_jobs(
     scheduler: str | None,
     rank: int | Literal["auto"] | None,
     world_size: int | None,
-) -> Iterator["Jobs"]:
+) -> Iterator[Jobs]:
     """Takes the values of `cluster_options`. Afterwards it says what was skipped or left to other ranks."""
-    from sampletables.cli.corpus_input import refusals
-    from sampletables.pipeline.jobs.jobs import Jobs
-
     if isinstance(rank, int) != (world_size is not None):
         raise click.UsageError("give --rank N with --world-size, or --rank auto alone")
     if scheduler and workers:
@@ -94,9 +57,7 @@ def open_jobs(
         rest = (
             f"; {tally.missing:,} are left to other ranks, the last of which merges" if tally.missing else ""
         )
-        click.echo(
-            f"{tally.parts:,} parts: ran {tally.ran:,}, skipped {tally.skipped:,} as done{rest}", err=True
-        )
+        click.echo(f"parts: {tally.ran:,} run, {tally.skipped:,} skipped as done{rest}", err=True)
 
 
 @contextmanager
@@ -104,7 +65,7 @@ def _dask(address: str) -> Iterator[Executor]:
     try:
         distributed = importlib.import_module("distributed")
     except ImportError:
-        raise MediaError('--scheduler needs Dask: pip install "sampletables[dask]"') from None
+        raise MediaError('--scheduler needs Dask; in the checkout, run: pip install ".[dask]"') from None
     name = as_location(address)
     try:
         client = distributed.Client(address, set_as_default=False)

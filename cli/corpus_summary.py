@@ -1,12 +1,12 @@
 """`info` on a folder, an index or a manifest."""
 
 import json
+import os
 from typing import Any
 
 import click
 
 from sampletables.cli.output import echo, print_table
-from sampletables.stores.listing import first_bytes, is_folder, is_pattern
 from sampletables.stores.locations import as_location, is_shard
 
 # The same as the corpus's, which `info` on a media file must not pay Arrow's import to learn.
@@ -20,10 +20,16 @@ _TALLY_VALUES_SHOWN = 6
 def is_corpus(path: str) -> bool:
     """Whether `path` is a folder, a pattern, a shard, an index or a manifest, and not one media file."""
     path = as_location(path)
-    if is_pattern(path) or is_folder(path):
-        return True
-    if not (head := first_bytes(path, 16)):
-        return False
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            head = file.read(16)
+    else:
+        from sampletables.stores.listing import first_bytes, is_folder, is_pattern
+
+        if is_pattern(path) or is_folder(path):
+            return True
+        if not (head := first_bytes(path, 16)):
+            return False
     # A media file is known by its content, whatever its name; a box size or chunk size has a zero byte.
     binary = head[:4] in (b"RIFF", b"RIFX", b"RF64", b"BW64", b"riff") or head[:1] == b"\0"
     by_name = is_shard(path) or path.lower().endswith(_LISTING_SUFFIXES)

@@ -6,7 +6,6 @@ from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.media import Media
 from sampletables.mp4.reader import looks_like_mp4, read_mp4
 from sampletables.source import HEAD_BYTES, SourceLike, as_source
-from sampletables.stores.tar import refuse_archive
 from sampletables.wav.reader import looks_like_wav, read_wav
 
 MediaLike = SourceLike | Media
@@ -37,6 +36,8 @@ def open_damaged(source: MediaLike, *, limits: Limits = DEFAULT_LIMITS) -> Media
             return read_mp4(reader, head, limits)
         if looks_like_wav(head):
             return read_wav(reader, head, limits)
+    from sampletables.stores.tar import refuse_archive
+
     refuse_archive(source.name, head)
     refuse_foreign(source.name, head)
     raise UnsupportedError(f"{source.name}: not an MP4 or WAV file (it starts with {head[:8]!r})")

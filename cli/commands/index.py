@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from sampletables.cli.cluster import cluster_options, open_jobs
+from sampletables.cli.cluster import open_jobs
+from sampletables.cli.cluster_options import cluster_options
 from sampletables.cli.corpus_input import joined, require_items, root_option, scanning_pool, separate_scans
 from sampletables.cli.output import echo
 from sampletables.errors import MediaError

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import sampletables as st
-from sampletables.cli.cluster import cluster_options, open_jobs, thread_pool
+from sampletables.cli.cluster_options import cluster_options
 from sampletables.cli.corpus_summary import is_corpus
 from sampletables.cli.output import echo
 from sampletables.cli.parameters import TIME, force_option, input_argument, output_option
@@ -62,6 +62,8 @@ def command(
 
 
 def _rewrite_all(source: str, folder: str, cluster: dict[str, Any], **options: Any) -> None:
+    from sampletables.cli.cluster import open_jobs, thread_pool  # One file must not pay for its imports.
+
     if is_shard(folder):
         raise click.UsageError("OUT is the folder for the rewritten files and shards, not a shard's name")
     with open_jobs("Rewriting", thread_pool, **cluster) as jobs, usage_errors():

@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from sampletables.cli.cluster import cluster_options, open_jobs, thread_pool
+from sampletables.cli.cluster import open_jobs, thread_pool
+from sampletables.cli.cluster_options import cluster_options
 from sampletables.cli.corpus_input import root_option
 from sampletables.cli.output import echo
 from sampletables.cli.parameters import json_option

@@ -13,17 +13,16 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from sampletables.atomic import StrPath, atomic_output
-from sampletables.errors import MalformedError, UnsupportedError
+from sampletables.errors import MalformedError, StoreError, UnsupportedError
 from sampletables.pipeline.corpus import schema
 from sampletables.pipeline.corpus.catalog import Catalog, Rejected
 from sampletables.pipeline.corpus.request import absolute, locate, root_access, split_origin
 from sampletables.source import COPY_PIECE_BYTES
 from sampletables.stores.listing import first_bytes
 from sampletables.stores.locations import as_location, is_url, require_local
-from sampletables.stores.objects import StoreError
 from sampletables.stores.resolve import exists, open_file
 
-INDEX_VERSION = 2
+INDEX_VERSION = 1
 _MAGIC = b"ARROW1"
 _METADATA_KEY = b"sampletables.index"
 # An index up to this size may stay resident, which is faster than mapping its pages again for each step.
@@ -108,29 +107,16 @@ def _read(mapped: mmap.mmap, path: str) -> tuple[pa.Table, dict[str, Any]]:
     if _METADATA_KEY not in (reader.schema.metadata or {}):
         raise MalformedError(f'{path}: is an Arrow file but not an index; make one with "sampletables index"')
     metadata = json.loads(reader.schema.metadata[_METADATA_KEY])
-    if metadata["version"] not in (1, INDEX_VERSION):
+    if metadata["version"] != INDEX_VERSION:
         raise UnsupportedError(
-            f"{path}: is an index of version {metadata['version']}, and this release reads up to "
+            f"{path}: is an index of version {metadata['version']}, and this release reads version "
             f"{INDEX_VERSION}; upgrade sampletables"
         )
     table = reader.read_all().replace_schema_metadata()
-    table = _from_version_1(table) if metadata["version"] == 1 else table
     if table.select(schema.ITEM_SCHEMA.names).schema != schema.ITEM_SCHEMA:
         raise ValueError("a built-in column has the wrong type")
     table.validate()
     return table, metadata
-
-
-def _from_version_1(table: pa.Table) -> pa.Table:
-    """It had no tar members, so neither its items nor its joined files have the column `tar_offset`."""
-    names = ["given_tar_offset" if name == "tar_offset" else name for name in table.column_names]
-    zeros = pa.repeat(0, len(table))
-    table = table.rename_columns(names).add_column(len(schema.ITEM_SCHEMA) - 1, "tar_offset", zeros)
-    for number, field in enumerate(table.schema):
-        if field.type == pa.struct(list(schema.ITEM_SCHEMA)[:-1]):
-            files = pa.table([*table[number].flatten(), zeros], schema=schema.ITEM_SCHEMA)
-            table = table.set_column(number, field.name, schema.source_column(files))
-    return table
 
 
 def _find_root(table: pa.Table, metadata: dict[str, Any], path: str) -> str:

@@ -107,7 +107,9 @@ def _request(url: str, send: Callable[[Any, str], _Result]) -> _Result:
     try:
         from obstore.exceptions import BaseError
     except ImportError:
-        raise StoreError(f'{url}: reading a URL needs: pip install "sampletables[remote]"') from None
+        raise StoreError(
+            f'{url}: reading a URL needs obstore; in the checkout, run: pip install ".[remote]"'
+        ) from None
     _first_process = _first_process or os.getpid()
     if _first_process != os.getpid():
         raise StoreError(

@@ -20,8 +20,8 @@ def test_an_index_of_version_1_opens_and_streams():
     assert batch["label"].tolist() == [0, 0, 1, 1, 1]
 
 
-def test_an_index_of_version_2_opens_and_streams_from_a_tar_shard():
-    corpus = Corpus.load(HERE / "index-v2.arrow")
+def test_an_index_of_version_1_opens_and_streams_from_a_tar_shard():
+    corpus = Corpus.load(HERE / "index-v1-shards.arrow")
     assert (corpus.column("key"), corpus.column("tar_offset")) == (["a", "e"], [512, 2560])
     batch = whole_batch(corpus, audio=Audio(), label=Label())
     assert (batch["audio"][1, 0] * 32768).tolist() == list(range(500, 550))

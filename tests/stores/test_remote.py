@@ -195,7 +195,7 @@ def test_mistakes_are_named(server, tmp_path, monkeypatch):
     with pytest.raises(StoreError, match="SAMPLETABLES_RETRIES='many'"):
         st.open(f"{server.url}/empty.wav")
     monkeypatch.setitem(sys.modules, "obstore.exceptions", None)
-    with pytest.raises(StoreError, match=r"sampletables\[remote\]"):
+    with pytest.raises(StoreError, match=r"\.\[remote\]"):
         st.open(f"{server.url}/empty.wav")
 
 

@@ -194,7 +194,7 @@ def test_a_damaged_index_is_named(words, tmp_path, keep):
 
 def test_an_index_of_a_later_version_is_refused(words, tmp_path):
     Corpus.scan(words).save(tmp_path / "index.arrow")
-    later = (tmp_path / "index.arrow").read_bytes().replace(b'"version": 2', b'"version": 9')
+    later = (tmp_path / "index.arrow").read_bytes().replace(b'"version": 1', b'"version": 9')
     (tmp_path / "later.arrow").write_bytes(later)
     with pytest.raises(st.UnsupportedError, match="version 9"):
         Corpus.load(tmp_path / "later.arrow")
