@@ -6,7 +6,9 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-CORPUS = Path(os.environ.get("SAMPLETABLES_CORPUS", Path(__file__).resolve().parents[2] / "shared" / "corpus"))
+CORPUS = Path(
+    os.environ.get("SAMPLETABLES_CORPUS", Path(__file__).resolve().parents[2] / "shared" / "corpus")
+)
 Times = dict[str, list[float]]
 
 
@@ -14,7 +16,7 @@ def corpus_files(pattern: str) -> list[Path]:
     """Files of the public corpus, such as `clips/*.mp4`."""
     files = sorted(CORPUS.glob(pattern))
     if not files:
-        raise SystemExit(f"nothing matches {CORPUS / pattern}; set SAMPLETABLES_CORPUS to the corpus's folder")
+        raise SystemExit(f"nothing matches {CORPUS / pattern}; set SAMPLETABLES_CORPUS to its folder")
     return files
 
 
@@ -39,4 +41,7 @@ def report(work: str, times: Times, per_round: int = 1, target: str = "") -> Non
     """One line: our median time for a unit of work, and each other contender's time over ours."""
     others = ", ".join(f"{name} {ratio(times, name):.2f}x" for name in times if name != "ours")
     milliseconds = 1000 * statistics.median(times["ours"]) / per_round
-    print(f"  {work:52} {milliseconds:9.3f} ms  {others}" + (f"  (target {target})" if target else ""), flush=True)
+    print(
+        f"  {work:52} {milliseconds:9.3f} ms  {others}" + (f"  (target {target})" if target else ""),
+        flush=True,
+    )

@@ -40,7 +40,8 @@ def draw_track(track: Track) -> Figure:
     count = {"video": "{0.num_frames} frames", "audio": "{0.num_samples} audio samples"}.get(
         track.kind, "all"
     ).format(track)
-    title = f"{os.path.basename(track.source.name)}, track {track.id} ({track.codec}): {len(track.table)} stored, {count} presented"
+    name = f"{os.path.basename(track.source.name)}, track {track.id} ({track.codec})"
+    title = f"{name}: {len(track.table)} stored, {count} presented"
     figure.suptitle(printable(title), parse_math=False)
     if sizes.get_legend_handles_labels()[0]:
         sizes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False)

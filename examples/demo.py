@@ -39,26 +39,31 @@ def run(line: str) -> None:
 
 
 def main() -> None:
+    make_film(FOLDER / "talk.mp4", 2, 4)
     for label, speed in (("left", -3), ("right", 3)):
         for seconds in (3, 4):
-            make_film(FOLDER / "films" / label / f"{seconds}s.mp4", speed, seconds)
-    with st.wav.Writer(FOLDER / "tone.wav", sample_rate=RATE, num_channels=1, encoding="ima_adpcm") as wav:
+            make_film(FOLDER / "data" / label / f"{seconds}s.mp4", speed, seconds)
+    with st.wav.Writer(FOLDER / "speech.wav", sample_rate=RATE, num_channels=1, encoding="ima_adpcm") as wav:
         wav.write(tone(440, 1.5))
 
     print("1. Count, from the tables alone")
-    run("info films/left/4s.mp4 tone.wav")
+    run("info talk.mp4 speech.wav")
 
     print("\n2. Rewrite, with no re-encoding")
-    run("rewrite films/left/4s.mp4 -o fast-start.mp4 --force")
+    run("rewrite talk.mp4 -o fast-start.mp4 --force")
     run("trim fast-start.mp4 --start 1.32 --end 2.52 -o cut.mp4 --force")
-    run("concat cut.mp4 films/right/3s.mp4 -o joined.mp4 --force")
+    run("concat cut.mp4 data/right/3s.mp4 -o joined.mp4 --force")
     run("info cut.mp4 joined.mp4")
     run("verify --deep cut.mp4 joined.mp4")
 
     print("\n3. Stream into training")
-    run("stream films")
-    corpus = Corpus.scan(FOLDER / "films").split(frames=16)
-    streams = {"video": Video(frames=16, size=(112, 112)), "audio": Audio(sample_rate=16000), "label": Label()}
+    run("stream data")
+    corpus = Corpus.scan(FOLDER / "data").split(frames=16)
+    streams = {
+        "video": Video(frames=16, size=(112, 112)),
+        "audio": Audio(sample_rate=16000),
+        "label": Label(),
+    }
     print(f"\nThe same from Python, over {len(corpus)} clips of 16 frames:")
     for batch in Loader(corpus, streams, batching=ByCount(8), seed=0):
         print(f"video {batch['video'].shape}, audio {batch['audio'].shape}, labels {batch['label']}")

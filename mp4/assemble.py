@@ -28,9 +28,8 @@ def _configured(codec: str, config: bytes, is_video: bool) -> tuple[bytes, bytes
         return b"fpcm" if codec[4] == "f" else b"ipcm", layout
     row = CODECS.get(codec)
     if row is None or (codec in VIDEO_CODECS) != is_video or not (row.fourccs or row.object_types):
-        raise ValueError(
-            f"{codec!r} is not {'a video' if is_video else 'an audio'} codec that MP4 stores; use FFmpeg's name"
-        )
+        kind = "a video" if is_video else "an audio"
+        raise ValueError(f"{codec!r} is not {kind} codec that MP4 stores; use FFmpeg's name")
     if row.config_box and not config:
         raise ValueError(f"{codec} needs config=: the body of its {row.config_box.decode()} box")
     if row.config_box or not row.object_types or codec == "vp9":
@@ -40,7 +39,7 @@ def _configured(codec: str, config: bytes, is_video: bool) -> tuple[bytes, bytes
 
 
 def video_entry(codec: str, width: int, height: int, config: bytes = b"") -> Description:
-    """A sample description. `config` is the body of the codec's box, such as `avcC`, or its `esds` payload."""
+    """A sample description. `config` is the body of a box such as `avcC`, or the `esds` payload."""
     if not (0 < width < 2**16 and 0 < height < 2**16):
         raise ValueError(f"a picture of {width}x{height} does not fit a sample entry")
     fourcc, child = _configured(codec, config, True)
@@ -49,7 +48,7 @@ def video_entry(codec: str, width: int, height: int, config: bytes = b"") -> Des
 
 
 def audio_entry(codec: str, sample_rate: int, num_channels: int, config: bytes = b"") -> Description:
-    """A sample description. `config` is the body of the codec's box, such as `dOps`, or its `esds` payload."""
+    """A sample description. `config` is the body of a box such as `dOps`, or the `esds` payload."""
     if not (0 < sample_rate < 2**31 and 0 < num_channels < 2**16):
         raise ValueError(f"{num_channels} channels at {sample_rate} Hz do not fit a sample entry")
     fourcc, child = _configured(codec, config, False)

@@ -33,7 +33,7 @@ _STARTS_WITH_ACCESS_POINT = 1 << 31
 
 
 def lay_out_fragments(media: Media, seconds: Fraction) -> tuple[bytes, Ranges]:
-    """All header bytes, and the ranges of the output: `owners` index the tracks, or one past them those bytes."""
+    """All header bytes, and the ranges of the output, whose `owners` are the tracks and then those bytes."""
     tracks = media.tracks
     filled = [track for track in tracks if len(track.table)]
     if not filled:

@@ -141,7 +141,7 @@ def _add_run(track: _TrackRuns, body: bytes, base: int, offset: int, defaults: l
     if at + 4 * width * count > len(body):
         raise MalformedError(f"{place}/trun lists {count} samples, but has {len(body)} bytes")
     description, duration, size, default_flags = defaults
-    total = count * size
+    total: int = count * size
     if fields & SAMPLE_FIELDS[1]:
         total = sum(
             struct.unpack_from(f">{width * count}I", body, at)[bool(fields & SAMPLE_FIELDS[0]) :: width]

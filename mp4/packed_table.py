@@ -14,6 +14,7 @@ from sampletables.values import lazy
 
 # As in FFmpeg, a duration this close to 2**32 is a step backwards that a muxer wrote unsigned.
 _BACKWARD_STEP = 2**32 - 480_000
+_MANY_CHUNKS = 64
 
 
 class Packed(NamedTuple):
@@ -23,8 +24,8 @@ class Packed(NamedTuple):
     chunk_counts: Ints
     #: Each chunk's first sample, then the number of samples.
     chunk_firsts: Ints
-    #: Numbered from 1; a 0 is taken for 1.
-    chunk_descriptions: Ints
+    #: None if all use the first.
+    chunk_descriptions: Ints | None
     sizes: Ints
     sync: Bools
     stts: tuple[Ints, Ints]
@@ -56,14 +57,12 @@ class PackedTable(SampleTable):
         return np.diff(forward), shifts + (stated - forward)[:-1]
 
     @lazy
-    def rows(self) -> Rows:  # type: ignore[override]
-        chunk_offsets, counts, firsts, numbers, sizes, sync, _, _ = self.packed
+    def rows(self) -> Rows:
+        chunk_offsets, counts, firsts, descriptions, sizes, sync, _, _ = self.packed
         within = starts_of(sizes)
         offsets = (chunk_offsets - within[firsts[:-1]]).repeat(counts)
         offsets += within[:-1]
-        used = (
-            np.maximum(numbers - 1, 0).repeat(counts) if len(self.entries) > 1 else np.zeros(len(self), INT64)
-        )
+        used = np.zeros(len(self), INT64) if descriptions is None else descriptions.repeat(counts)
         return Rows(offsets, sizes, *self._times, sync, used)
 
     @lazy
@@ -82,7 +81,12 @@ class PackedTable(SampleTable):
         return self.packed.sync
 
     def count_within(self, source_bytes: int) -> int:
-        offsets, _, firsts, _, sizes, _, _, _ = self.packed
+        offsets, counts, firsts, _, sizes, _, _, _ = self.packed
+        if len(offsets) > _MANY_CHUNKS and len(sizes):
+            # Only chunks that begin near the end of the file can pass it.
+            near = offsets > source_bytes - min(int(counts.max()) * int(sizes.max()), source_bytes + 1)
+            skipped = int(near.argmax()) if near.any() else len(offsets) - 1
+            offsets, firsts = offsets[skipped:], firsts[skipped:]
         # An empty last chunk is more than `reduceat` takes; an empty earlier one only overstates its end.
         if len(offsets) and firsts.item(-2) < len(sizes):
             ends = np.add.reduceat(sizes, firsts[:-1]) + offsets

@@ -50,7 +50,7 @@ class TableParser:
         if not _REBUILT.issuperset(stbl.first):
             extra = tuple([stbl.data[a:b] for name, a, _, b in stbl.places if name not in _REBUILT])
         if sizes is None and count and entries[0].block_bytes and b"stss" not in stbl:
-            used = np.maximum(descriptions - 1, 0)
+            used = np.zeros_like(counts) if descriptions is None else descriptions
             entries, rows = self._runs(entries, constant_size, count, offsets, counts, used)
             return SampleTable.from_rows(rows, entries, extra_boxes=extra, limits=self._limits)
         self._limits.check("table_rows", count, stbl.place)
@@ -92,25 +92,28 @@ class TableParser:
         self._limits.check("table_rows", count, stbl.place)
         return 0, np.column_stack((pairs >> 4, pairs & 15)).ravel()[:count].astype(np.int64), count
 
-    def _chunks(self, num_entries: int) -> tuple[Ints, Ints, Ints]:
-        """Each chunk's offset, number of samples and description, which counts from 1."""
+    def _chunks(self, num_entries: int) -> tuple[Ints, Ints, Ints | None]:
+        """Each chunk's offset, number of samples and description; None if all use the first."""
         stbl = self._stbl
         offsets = stbl.array(b"co64", dtype=U64) if b"co64" in stbl.first else stbl.array(b"stco")
         if b"co64" in stbl.first and (offsets >> 62).any():
             raise MalformedError(f"{stbl.place}/co64 has an offset past 2**62")
         runs = stbl.array(b"stsc", 3)
         if not len(runs) or not len(offsets):
-            return offsets[:0], offsets[:0], offsets[:0]
+            return offsets[:0], offsets[:0], None
         lengths: Ints | int = len(offsets)
         if len(runs) > 3:
-            bounds = np.minimum(np.concatenate((runs[::3], [lengths + 1])), lengths + 1)
+            bounds = np.full(len(runs) // 3 + 1, len(offsets) + 1)
+            np.minimum(runs[::3], len(offsets) + 1, out=bounds[:-1])
             lengths = bounds[1:] - bounds[:-1]
         if runs.item(0) != 1 or (len(runs) > 3 and np.count_nonzero(lengths < 0)):
             raise MalformedError(f"{stbl.place}/stsc does not number its chunks upwards from 1")
-        numbers = runs[2::3].repeat(lengths)
-        if (highest := max(numbers.item(numbers.argmax()), 1)) > num_entries:
-            raise MalformedError(f"{stbl.place}/stsc uses description {highest} of {num_entries}")
-        return offsets, runs[1::3].repeat(lengths), numbers
+        numbers, used = runs[2::3], None
+        if numbers.item(numbers.argmax()) > 1 or not num_entries:
+            used = np.maximum(numbers - 1, 0).repeat(lengths)
+            if used.max() >= num_entries:
+                raise MalformedError(f"{stbl.place}/stsc uses description {used.max() + 1} of {num_entries}")
+        return offsets, runs[1::3].repeat(lengths), used
 
     def _fitted(self, name: bytes, count: int) -> tuple[Ints, Ints]:
         """The lengths and values of a run-length table, made to cover exactly `count` samples."""

@@ -12,7 +12,7 @@ from sampletables.mp4.boxes import Kept, body_of, kept_in
 from sampletables.mp4.defaults import movie_boxes, track_boxes
 from sampletables.mp4.edits.tracks import shown_as
 from sampletables.mp4.trak import table_end_ticks
-from sampletables.timeline import place_edits
+from sampletables.timeline import ZERO, place_edits
 from sampletables.track import Track
 
 _AUXILIARY = (b"saio", b"saiz", b"senc")
@@ -73,7 +73,7 @@ def _from_zero(track: Track) -> Track:
         else table.start_dts
     )
     segments = place_edits(track.effective_edits, track.timescale, first, table_end_ticks(table, track.kind))
-    early = min(segments[0].at, 0) if segments else 0
+    early = min(segments[0].at, ZERO) if segments else ZERO
     return shown_as(track, table, [segment._replace(at=segment.at - early) for segment in segments])
 
 

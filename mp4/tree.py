@@ -8,7 +8,8 @@ from sampletables.mp4.entries import children_offset
 from sampletables.source import Reader
 
 CONTAINERS = frozenset(
-    b"moov trak mdia minf stbl dinf edts udta tref mvex moof traf mfra meta ilst sinf schi wave gmhd tapt".split()
+    b"moov trak mdia minf stbl dinf edts udta tref mvex moof traf mfra".split()
+    + b"meta ilst sinf schi wave gmhd tapt".split()
 )
 # Boxes whose children follow a version and a count.
 _COUNTED = (b"stsd", b"dref")

@@ -9,6 +9,7 @@ from sampletables.errors import (
     MalformedError,
     MediaError,
     Problem,
+    StoreError,
     UnsupportedError,
 )
 from sampletables.limits import Limits
@@ -33,6 +34,7 @@ __all__ = [
     "Orientation",
     "Problem",
     "SampleTable",
+    "StoreError",
     "Track",
     "UnsupportedError",
     "mp4",

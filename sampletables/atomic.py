@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from sampletables.stores.locations import require_local
+
 StrPath = str | os.PathLike[str]
 _SHORTEST_HOLE_BYTES = 1 << 20
 # Larger writes make Linux take huge pages for its cache, which measured up to three times as slow.
@@ -17,6 +19,7 @@ _WRITE_BYTES = 128 << 10
 @contextmanager
 def atomic_output(path: StrPath, *, overwrite: bool = True) -> Iterator[BinaryIO]:
     """Yield a temporary file beside `path`; on success sync it and rename it to `path`."""
+    require_local(path)
     target = Path(os.path.realpath(path))
     if target.exists():
         if not target.is_file():

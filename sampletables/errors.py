@@ -23,6 +23,10 @@ class DecodeError(MediaError):
     """The packets did not decode to what the tables promise."""
 
 
+class StoreError(MediaError, OSError):
+    """A store or server failed to deliver, after its retries. It says nothing about the file's content."""
+
+
 class DeviceError(RuntimeError):
     """The device asked for cannot be used. The message gives the remedy."""
 

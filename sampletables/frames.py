@@ -21,7 +21,7 @@ _FEW_EDITS = 4
 
 
 def end_of_pictures(pts: Ints, durations: Ints) -> int:
-    """Durations run in decode order, so neither bound alone is enough. A last picture gets at least a tick."""
+    """Durations run in decode order, so neither bound alone is enough. A picture lasts a tick or more."""
     return int(max((pts + np.maximum(durations, 1)).max(), pts.min() + durations.sum())) if len(pts) else 0
 
 
@@ -29,7 +29,7 @@ class Shot(NamedTuple):
     """The frames of one edit: `count` from index `first`. A frame plays at `at + (pts - start_ticks)`."""
 
     first: int
-    count: int
+    count: int  # type: ignore[assignment]
     at: Fraction
     start_ticks: int
     duration: Fraction | None

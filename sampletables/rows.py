@@ -22,7 +22,8 @@ def starts_of(lengths: Ints, first: int = 0) -> Ints:
 def ranges_of(starts: Ints, lengths: Ints) -> Ints:
     """The numbers of several ranges, one range after another."""
     places = starts_of(lengths)
-    return np.arange(places[-1]) + (starts - places[:-1]).repeat(lengths)
+    numbers: Ints = np.arange(places[-1]) + (starts - places[:-1]).repeat(lengths)
+    return numbers
 
 
 def run_starts(*columns: Ints | Bools) -> Ints:

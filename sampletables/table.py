@@ -96,7 +96,7 @@ class SampleTable:
         if heads[0] != heads[1]:
             return False
         ours, theirs = self.rows.split(other.row_firsts), other.rows.split(self.row_firsts)
-        return all(np.array_equal(a, b) for a, b in zip(ours[:-1], theirs[:-1], strict=True))  # type: ignore[arg-type]
+        return all(np.array_equal(a, b) for a, b in zip(ours[:-1], theirs[:-1], strict=True))
 
     def __repr__(self) -> str:
         return f"<SampleTable of {len(self)} samples, {self.end_dts - self.start_dts} ticks>"

@@ -57,7 +57,7 @@ class Segment(NamedTuple):
 
 
 def place_edits(edits: Sequence[Edit], timescale: int, first_ticks: int, end_ticks: int) -> list[Segment]:
-    """Clip the edits to a table that spans `first_ticks` to `end_ticks`. No edits show it all, where it is."""
+    """Clip the edits to a table that spans `first_ticks` to `end_ticks`. With none, all of it is shown."""
     if not edits:
         whole = Segment(
             Fraction(first_ticks, timescale), first_ticks, Fraction(end_ticks - first_ticks, timescale)

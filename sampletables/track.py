@@ -25,7 +25,7 @@ class Span(NamedTuple):
     """Presented audio samples `first` to `first + count` are the stored ones from `stored` on."""
 
     first: int
-    count: int
+    count: int  # type: ignore[assignment]
     stored: int
 
 

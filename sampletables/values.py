@@ -7,7 +7,7 @@ _Value = TypeVar("_Value")
 
 
 def unchecked(kind: type[_Value], fields: dict[str, Any]) -> _Value:
-    """A value of fields that a parser has checked. A frozen dataclass's `__init__` is several times slower."""
+    """A value of fields that a parser has checked; a frozen dataclass's `__init__` is much slower."""
     value = object.__new__(kind)
     value.__dict__.update(fields)
     return value

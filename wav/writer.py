@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from sampletables.atomic import StrPath
 from sampletables.errors import UnsupportedError
+from sampletables.stores.locations import require_local
 from sampletables.wav.appending import examine, make_room_for_ds64
 from sampletables.wav.blocks import BlockQueue, Encoded
 from sampletables.wav.encodings import ENCODINGS, Array, build_fmt, encode_frames, to_integers
@@ -202,4 +203,5 @@ class Writer:
 
 def _open(path: StrPath, mode: str) -> BinaryIO:
     """Unbuffered, so that a failure shows in the call that caused it."""
+    require_local(path)
     return io.FileIO(path, mode)

@@ -43,7 +43,7 @@ def command(
         raise click.UsageError("give --fps, --timestamps, --timescale or --offset")
     media = st.open(source)
     if media.format != "mp4":
-        raise st.UnsupportedError(f"{source}: a WAV file has no timestamps to change")
+        raise st.UnsupportedError(f"{media.name}: a WAV file has no timestamps to change")
     times = None if timestamps is None else read_timestamps(timestamps)
     with usage_errors():
         media = st.mp4.retime(

@@ -17,7 +17,8 @@ def join_times(tracks: Sequence[Track], times: Sequence[Fraction]) -> tuple[int,
     if timescale > MAX_TIMESCALE:
         found = ", ".join(map(str, sorted({track.timescale for track in tracks})))
         raise UnsupportedError(
-            f'{tracks[0].place}: no timescale holds all of {found}; give the parts one with "sampletables retime --timescale"'
+            f"{tracks[0].place}: no timescale holds all of {found}; "
+            'give the parts one with "sampletables retime --timescale"'
         )
     join = _join_pictures if tracks[0].kind == "video" else _join_end_to_end
     return timescale, *join(tracks, times, timescale)

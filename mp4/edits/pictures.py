@@ -90,7 +90,7 @@ def keyframe_range(track: Track, start: Fraction, end: Fraction) -> tuple[Fracti
     clean = opening + np.flatnonzero(
         stored[np.maximum.accumulate(shown).clip(shown[0]) - shown[0]] == np.arange(1, len(shown) + 1)
     )
-    stop = int(clean[min(clean.searchsorted(last - shot.first), len(clean) - 1)]) + 1
+    stop = int(clean[min(int(clean.searchsorted(last - shot.first)), len(clean) - 1)]) + 1
     finish = frames.time_of(shot.first + stop) if stop < shot.count else frames.end_of(shot)
     return frames.time_of(shot.first + opening), finish
 

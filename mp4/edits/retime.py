@@ -33,7 +33,7 @@ def retime(
     offset: Seconds | None = None,
     track: int | None = None,
 ) -> Media:
-    """Retime one track: the one with id `track`, else the video, else the only one. The others stay as they are.
+    """Retime one track: the one with id `track`, else the video, else the only one.
 
     `fps` sets a constant rate, exactly ("30000/1001"). `timestamps` gives each presented frame's start in
     seconds. `timescale` sets the ticks per second. `offset` delays the track; what a negative one moves
@@ -95,7 +95,7 @@ def _display_order(track: Track) -> Ints:
 def in_order(
     track: Track, order: Ints, durations: Ints, timescale: int, start: Fraction | None = None
 ) -> Track:
-    """Show the samples in `order`, the i-th of them for `durations[i]`. Each edit keeps its places in that order."""
+    """Show the samples in `order`, the i-th for `durations[i]`. Each edit keeps its places in that order."""
     times = starts_of(durations)
     pts = np.empty(len(order), np.int64)
     pts[order] = times[:-1]
@@ -182,6 +182,6 @@ def _delayed(track: Track, offset: Fraction) -> Track:
         segments = clip_segments(track.segments, track.timescale, -offset, end)
     if not segments:
         raise ValueError(
-            f"{track.place} ends at {float(end):g} s, so an offset of {float(offset):g} s leaves nothing of it"
+            f"{track.place} ends at {float(end):g} s, so an offset of {float(offset):g} s leaves nothing"
         )
     return shown_as(track, track.table, segments)

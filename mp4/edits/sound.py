@@ -8,7 +8,7 @@ import numpy as np
 from sampletables.mp4.edits.tracks import cut_table, shown_as
 from sampletables.preroll import preroll_start
 from sampletables.rows import starts_of
-from sampletables.timeline import Segment, to_units
+from sampletables.timeline import ZERO, Segment, to_units
 from sampletables.track import Track
 
 
@@ -29,7 +29,7 @@ def on_sample_grid(track: Track) -> Track:
     durations = rows.durations.copy()
     durations[starts_of(rows.sample_counts()).searchsorted(lasts[gaps != 0])] += gaps[gaps != 0]
     segments = [
-        Segment(max(track.start, 0) + Fraction(first, rate), stored, Fraction(count, rate))
+        Segment(max(track.start, ZERO) + Fraction(first, rate), stored, Fraction(count, rate))
         for first, count, stored in track.spans
     ]
     return shown_as(track, table.with_rows(rows._replace(durations=durations.clip(0)), 0), segments, rate)

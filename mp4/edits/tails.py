@@ -43,6 +43,6 @@ def _refuse_hidden_frames(track: Track) -> None:
     hidden = len(frames.order) - (frames.shots[-1].rank + frames.shots[-1].count if frames.shots else 0)
     if hidden:
         raise UnsupportedError(
-            f"{track.place}: its edit list hides {hidden} trailing frames, which a fragmented file would show; "
+            f"{track.place}: its edit list hides {hidden} trailing frames, which fragments would show; "
             'leave it unfragmented, or cut it with "sampletables trim --keyframes"'
         )

@@ -44,7 +44,7 @@ def cut_track(track: Track, start: Fraction, end: Fraction, without_leading: boo
 
 
 def _cut_other(track: Track, start: Fraction, end: Fraction) -> Track:
-    """Text, timecode and data hold for their whole duration, so the samples at the ends are just shortened."""
+    """Text, timecode and data hold for their whole duration, so the samples at the ends are shortened."""
     segments = clip_segments(track.segments, track.timescale, start, end)
     table = cut_table(track, *packets_under(track, segments))
     if not segments:

@@ -9,14 +9,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from sampletables.errors import MalformedError
+from sampletables.errors import MalformedError, StoreError
 from sampletables.pipeline.corpus.delimited import parse_delimited
 from sampletables.pipeline.corpus.request import Listing, Request, absolute, locate
 from sampletables.pipeline.corpus.schema import column_name
 from sampletables.pipeline.corpus.times import read_times
 from sampletables.pipeline.text import read_text
 from sampletables.stores.locations import folder_of, is_url
-from sampletables.stores.objects import StoreError
 from sampletables.stores.resolve import open_file
 
 _WORKBOOK_SUFFIXES = {".xlsx", ".xls", ".ods"}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from sampletables.errors import LimitError, MediaError, printable
+from sampletables.errors import LimitError, MediaError, StoreError, printable
 from sampletables.limits import Limits
 from sampletables.media import Media
 from sampletables.opening import open as open_media
@@ -21,7 +21,6 @@ from sampletables.pipeline.corpus.schema import BLANK_ITEM, ITEM_SCHEMA
 from sampletables.pipeline.corpus.stamp import Stamp, is_untouched, take_stamp
 from sampletables.pipeline.features.files import FEATURE_SUFFIXES
 from sampletables.stores.locations import Access
-from sampletables.stores.objects import StoreError
 from sampletables.stores.resolve import Stored, source_at
 
 

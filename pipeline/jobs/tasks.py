@@ -8,9 +8,8 @@ from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
-from sampletables.errors import MediaError
+from sampletables.errors import MediaError, StoreError
 from sampletables.pipeline.corpus.pools import map_locations
-from sampletables.stores.objects import StoreError
 from sampletables.stores.resolve import status_of
 
 

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from sampletables.errors import MediaError
+from sampletables.errors import MediaError, StoreError
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.loading.backend import Backend
 from sampletables.pipeline.loading.batch import Batch
@@ -18,7 +18,6 @@ from sampletables.pipeline.streams.binding import BoundStream
 from sampletables.pipeline.streams.label import LabelStream
 from sampletables.pipeline.streams.stats import Meter
 from sampletables.pipeline.streams.work import Rows, Work
-from sampletables.stores.objects import StoreError
 
 
 class Assembly:

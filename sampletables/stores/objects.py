@@ -33,12 +33,12 @@ _CAUSES = {
     "UnexpectedRange": "the server sent other bytes than those asked for",
     "BareRedirect": "the bucket is in another region; set AWS_REGION",
     "kind: Timeout": "the request timed out; SAMPLETABLES_TIMEOUT sets the seconds allowed",
+    "InvalidCertificate": "the server's certificate is not trusted; SSL_CERT_FILE can name its authority",
     "kind: Connect": "the server cannot be reached; check the address and the network",
     "kind: Interrupted": "the connection was dropped, also on each retry",
     "kind: Request": "the connection was dropped, also on each retry",
     "ContentLength": "the server does not state the file's size",
-    "EmptySegment": "its path has an empty part (//)",
-    "BadSegment": "its path has a part that a store does not allow, such as ..",
+    "path segment": "its path has a part that a store does not allow, such as .. or an empty one",
     "MissingAccount": "no storage account is named; set AZURE_STORAGE_ACCOUNT_NAME",
 }
 
@@ -46,7 +46,7 @@ _first_process: int | None = None
 
 
 class Status(NamedTuple):
-    """`version` is a hash of the object's ETag, or of its time where the server gives none."""
+    """`version` is a hash of the size and the ETag, or the time where the server gives no ETag."""
 
     size: int
     version: int
@@ -95,7 +95,8 @@ def list_objects(url: str) -> Iterator[str]:
 
 def _status(meta: Any) -> Status:
     tag = (meta["e_tag"] or meta["last_modified"].isoformat()).removeprefix("W/").strip('"')
-    return Status(meta["size"], int.from_bytes(hashlib.blake2b(tag.encode(), digest_size=7).digest()))
+    version = hashlib.blake2b(f"{meta['size']} {tag}".encode(), digest_size=7).digest()
+    return Status(meta["size"], int.from_bytes(version))
 
 
 def _request(url: str, send: Callable[[Any, str], _Result]) -> _Result:

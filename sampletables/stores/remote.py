@@ -1,5 +1,6 @@
 """A source behind a URL: read by range, several requests at a time, and only while it stays the same."""
 
+import os
 from bisect import bisect_right
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -28,8 +29,6 @@ class RemoteSource(Source):
         self.name = str(name or url)
         #: The first bytes, once they have been fetched. They often hold the first packets too.
         self.head = head
-        # A shard's size is not in an index, so its members go by its version alone.
-        self._object_size = None if start else size
 
     @classmethod
     def at(cls, url: str) -> "RemoteSource":
@@ -48,7 +47,7 @@ class RemoteSource(Source):
         if (first := start + len(known)) == stop:
             return known
         data, status = get_range(self.url, self.start + first, self.start + stop)
-        if status.version != self.version or self._object_size not in (None, status.size):
+        if status.version != self.version:
             raise MalformedError(
                 f"{self.name}: has changed since it was opened or indexed; open or scan it again"
             )
@@ -64,6 +63,9 @@ class RemoteSource(Source):
 @cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_REQUESTS_IN_FLIGHT, "sampletables-request")
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)  # A child has none of the pool's threads.
 
 
 class _Requests:

@@ -239,3 +239,12 @@ def test_chapters_move_with_a_trim_and_a_join(tmp_path):
 def test_forms_that_we_cannot_read_are_refused_by_name(changes, name):
     with pytest.raises(st.UnsupportedError, match=name):
         st.open(change(VIDEO, **changes))
+
+
+@pytest.mark.parametrize("interleave", [0.01, 1])
+def test_a_file_cut_anywhere_presents_only_whole_samples(interleave, tmp_path):
+    data = written(case("av_control.mp4"), tmp_path, interleave_seconds=interleave).read_bytes()
+    tables = [track.table for track in st.open(data).tracks]
+    for size in [*range(data.index(b"mdat") + 4, len(data), 997), len(data) - 1, len(data)]:
+        whole = [np.count_nonzero(table.offsets + table.sizes <= size) for table in tables]
+        assert [track.num_available for track in st.open(data[:size]).tracks] == whole

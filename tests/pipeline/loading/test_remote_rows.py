@@ -2,8 +2,8 @@
 
 import pytest
 
+from sampletables.errors import StoreError
 from sampletables.pipeline import Audio, ByCount, Corpus, Features, Loader, Video
-from sampletables.stores.objects import StoreError
 from tests.support.corpora import contents, feature_corpus, write_films, write_words
 from tests.support.http import Server
 

@@ -1,0 +1,98 @@
+"""Programs keep working: every public name, signature and command flag is pinned in `public_surface.txt`.
+
+After adding to the surface, run `python -m tests.test_public_surface`. A line that goes is a broken promise.
+"""
+
+import dataclasses
+import inspect
+import re
+
+import click
+import pytest
+
+import sampletables as st
+from sampletables import pipeline
+from sampletables.cli.main import main
+from tests.support.paths import ROOT
+
+PINNED = ROOT / "tests" / "public_surface.txt"
+REFERENCE = (ROOT / "docs" / "reference.md").read_text()
+
+
+def signature(function):
+    """Names, kinds and defaults, without annotations."""
+    parameters = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values()]
+    text = str(inspect.Signature([p for p in parameters if p.name != "self"]))
+    return re.sub(r"Limits\(.*?\)", "Limits()", re.sub(r" at 0x\w+", "", text))
+
+
+def members_in_reference(name):
+    """A class's public members are those that its row in the reference lists after its name."""
+    row = re.search(rf"^\| `{name}\b[^|]*\|[^|]*\|([^|]*)\|$", REFERENCE, re.MULTILINE)
+    return re.findall(r"`(\w+)", row[1]) if row else []
+
+
+def describe(prefix, name, value):
+    if inspect.ismodule(value):
+        return
+    if isinstance(value, type) and issubclass(value, Exception):
+        yield f"{prefix}.{name} < {', '.join(base.__name__ for base in value.__bases__)}"
+        return
+    yield f"{prefix}.{name}{signature(value)}"
+    for member in members_in_reference(name) if isinstance(value, type) else ():
+        found = inspect.getattr_static(value, member, None)
+        fields = (
+            [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
+        )
+        declared = any(
+            re.search(rf"\b{member}\b", inspect.getsource(base))
+            for base in value.__mro__
+            if base.__module__.startswith("sampletables")
+        )
+        assert found is not None or member in fields or declared, f"{name} has no {member}"
+        callable_ = (
+            inspect.isroutine(found)
+            and not inspect.ismethoddescriptor(found)
+            or isinstance(found, classmethod | staticmethod)
+        )
+        yield f"{prefix}.{name}.{member}{signature(getattr(value, member)) if callable_ else ''}"
+
+
+def names():
+    for module in (st, st.mp4, st.wav):
+        yield from ((module, name) for name in module.__all__)
+    yield from ((pipeline, name) for group in pipeline._MODULES.values() for name in group)
+
+
+def flags():
+    for name in main.list_commands(None):
+        for parameter in main.get_command(None, name).params:
+            words = (
+                [*parameter.opts, *parameter.secondary_opts]
+                if isinstance(parameter, click.Option)
+                else ["ARGUMENT"]
+            )
+            yield from ((name, word) for word in words)
+
+
+def surface():
+    lines = [
+        line for module, name in names() for line in describe(module.__name__, name, getattr(module, name))
+    ]
+    return sorted([*lines, *(f"$ {command} {word}" for command, word in flags())])
+
+
+def test_the_surface_is_as_pinned():
+    pytest.importorskip("torch")
+    assert surface() == PINNED.read_text().splitlines()
+
+
+def test_the_reference_has_every_name_and_flag():
+    assert [name for _, name in names() if not re.search(rf"`(st\.)?{name}\b", REFERENCE)] == []
+    for command, word in flags():
+        row = re.search(rf"^\| `{command}\b.*", REFERENCE.split("## Commands")[1], re.MULTILINE)[0]
+        assert not word.startswith("--") or word in row, (command, word)
+
+
+if __name__ == "__main__":
+    PINNED.write_text("".join(f"{line}\n" for line in surface()))
