@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from sampletables.errors import MalformedError
+from sampletables.errors import MalformedError, printable
 from sampletables.pipeline.corpus.schema import column_name, free_name
 from sampletables.stores.tar import Archive, Member
 
@@ -94,4 +94,4 @@ def _row(files: list[tuple[str, str, Any]]) -> dict[str, Any] | MalformedError:
         else:
             is_number = suffix == ".cls" and _CLASS_NUMBER.fullmatch(value)
             own[infix or LABEL_SUFFIXES[suffix]] = int(value) if is_number else None if value == "" else value
-    return {free_name(column_name(name)): value for name, value in (fields | own).items()}
+    return {free_name(printable(column_name(name))): value for name, value in (fields | own).items()}

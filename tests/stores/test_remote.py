@@ -20,7 +20,7 @@ from sampletables.pipeline import Audio, AudioDecoder, Corpus, VideoDecoder
 from sampletables.source import as_source
 from sampletables.stores import ranges
 from sampletables.stores.locations import as_location
-from tests.support.corpora import contents, whole_batch, write_words
+from tests.support.corpora import contents, whole_batch, write_wav, write_words
 from tests.support.paths import CASES
 from tests.support.shards import shards_of
 
@@ -166,6 +166,16 @@ def test_a_file_that_changed_is_an_error(server, url, tmp_path, missing):
         source.read(50_000, 10)
 
 
+def test_a_repacked_shard_is_an_error_even_where_only_its_size_tells(server, words, tmp_path):
+    server.fault = lambda exchange: [exchange.headers.pop(name) for name in ("etag", "last-modified")]
+    shards_of(words, tmp_path, 12)
+    corpus = Corpus.scan(f"{server.url}/shard-000.tar")
+    write_wav(words / "no/0.wav", 9000)
+    shards_of(words, tmp_path, 13)
+    with pytest.raises(st.MalformedError, match="has changed"):
+        whole_batch(corpus, x=Audio())
+
+
 def test_a_file_that_changes_while_a_dropped_answer_is_resumed_is_an_error(server, url, tmp_path):
     def fault(exchange):
         if exchange.number == 1:
@@ -261,15 +271,16 @@ def test_files_that_differ_only_in_their_query_are_refused(server):
 FORKING = """
 import os, sys, sampletables as st
 assert not {"obstore", "av", "pyarrow"} & set(sys.modules)
-for _ in range(2):
+for source in (sys.argv[1], None):
     if not (child := os.fork()):
         try:
-            print(st.open(sys.argv[1]).format, flush=True)
+            print(st.open(source).format if source else reader.read_ranges([50], [9]), flush=True)
         except st.MediaError as error:
             print(error, flush=True)
         os._exit(0)
     os.waitpid(child, 0)
-    st.open(sys.argv[1])
+    (reader := st.open(sys.argv[1]).audio.source.open()).read_ranges([60], [9])
+    reader.source.head = b""
 """
 
 

@@ -53,6 +53,7 @@ def test_label_files_become_columns(tmp_path, wav):
         "a.txt": "hello there\n",
         "a.language.txt": "en",
         "a.jpg": b"\xff\xd8",
+        "a.json": r'{"\ud800": "\ud800"}',
     }
     corpus = Corpus.scan(write_shard(tmp_path / "a.tar", members))
     columns = ["key", "label", "text", "language", "speaker_id", "tags", "given_duration", "more"]
