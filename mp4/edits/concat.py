@@ -13,7 +13,7 @@ from sampletables.errors import UnsupportedError
 from sampletables.media import Media
 from sampletables.mp4.edits.chapters import chapters_of, with_chapters
 from sampletables.mp4.edits.joined_time import join_times
-from sampletables.mp4.edits.pictures import with_level_edits
+from sampletables.mp4.edits.levelling import with_level_edits
 from sampletables.mp4.edits.sound import packets_under
 from sampletables.mp4.edits.tracks import (
     editable_tracks,
@@ -91,6 +91,8 @@ def _traits(track: Track) -> dict[str, object]:
 
 def _refuse_differences(family: Sequence[Track]) -> None:
     wanted = _traits(family[0])
+    if family[0].codec == "mp4als" and len(family) > 1:
+        raise UnsupportedError(f"{family[0].place}: ALS cannot be joined, since its header states its length")
     for track in family[1:]:
         for name, value in _traits(track).items():
             if value != wanted[name]:

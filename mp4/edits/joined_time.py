@@ -24,7 +24,7 @@ def join_times(tracks: Sequence[Track], times: Sequence[Fraction]) -> tuple[int,
     return timescale, *join(tracks, times, timescale)
 
 
-def _scaled(track: Track, time: Fraction, timescale: int) -> tuple[Rows, list[Segment]]:
+def scaled(track: Track, time: Fraction, timescale: int) -> tuple[Rows, list[Segment]]:
     rows, factor = track.table.rows, timescale // track.timescale
     segments = [Segment(time + at, start * factor, duration) for at, start, duration in track.segments]
     return rows._replace(
@@ -39,7 +39,7 @@ def _join_end_to_end(
     shown: list[Segment] = []
     ticks = 0
     for track, time in zip(tracks, times, strict=True):
-        rows, segments = _scaled(track, time, timescale)
+        rows, segments = scaled(track, time, timescale)
         for at, start, duration in segments:
             if shown and track.kind == "audio":
                 # Every part lies on the first one's grid of samples, so no error builds up.
@@ -60,7 +60,7 @@ def _join_pictures(
     delay = max(_reorder_delay(track) * (timescale // track.timescale) for track in tracks)
     last_dts, last_pts, free_pts = 0, 0, delay
     for track, time in zip(tracks, times, strict=True):
-        (rows, segments), factor = _scaled(track, time, timescale), timescale // track.timescale
+        (rows, segments), factor = scaled(track, time, timescale), timescale // track.timescale
         dts, pts = track.table.dts * factor, track.table.pts * factor
         if shown and last_pts < shown[-1].start_ticks + to_units(shown[-1].duration, timescale):
             # The last frame stays on screen until this part's first one.

@@ -6,6 +6,7 @@ import numpy as np
 
 from sampletables.bitstream.pictures import read_packet
 from sampletables.errors import UnsupportedError
+from sampletables.mp4.edits.levelling import with_level_edits
 from sampletables.mp4.edits.tracks import cut_table, shown_as, with_packet
 from sampletables.rows import Ints
 from sampletables.starts import Starts
@@ -47,28 +48,6 @@ def cut_pictures(track: Track, start: Fraction, end: Fraction, without_leading: 
         table = table.with_rows(table.rows._replace(sync=np.append(True, table.rows.sync[1:])))
     cut = with_level_edits(shown_as(track, table, segments_from(track, start, end)))
     return with_packet(cut, 0, configuration + keyframe) if configuration else cut
-
-
-def with_level_edits(track: Track) -> Track:
-    """The same presentation, with decode times that make FFmpeg show each edit at the right time.
-
-    FFmpeg starts an edit at the decode time of its first stored frame, so that must come equally long
-    before the edit's own start in every edit. Decode times are ours to choose.
-    """
-    if track.kind != "video" or len(track.frames.shots) < 2:
-        return track
-    table, frames = track.table, track.frames
-    anchors = np.minimum.reduceat(frames.samples, [shot.first for shot in frames.shots])
-    leads = np.array([shot.start_ticks for shot in frames.shots]) - table.dts[anchors]
-    if (np.diff(anchors) <= 0).any() or (leads == leads[0]).all():
-        return track
-    numbers = np.arange(len(table))
-    dts = table.dts + (leads - leads.max())[np.maximum(anchors.searchsorted(numbers, "right") - 1, 0)]
-    # Samples that an earlier anchor now overtakes move up to a tick apart.
-    dts = np.minimum.accumulate((dts - numbers)[::-1])[::-1] + numbers
-    durations = np.append(np.diff(dts), table.durations[-1])
-    rows = table.rows._replace(durations=durations, composition_offsets=table.pts - dts)
-    return shown_as(track, table.with_rows(rows, int(dts[0])), track.segments)
 
 
 def keyframe_range(track: Track, start: Fraction, end: Fraction) -> tuple[Fraction, Fraction]:

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 from sampletables.errors import MalformedError, UnsupportedError
 from sampletables.media import Media
 from sampletables.mp4.defaults import movie_boxes
-from sampletables.mp4.edits.pictures import segments_from, with_level_edits
+from sampletables.mp4.edits.levelling import with_level_edits
+from sampletables.mp4.edits.pictures import segments_from
 from sampletables.mp4.edits.sound import on_sample_grid
 from sampletables.mp4.edits.tracks import shown_as, with_track
 from sampletables.mp4.moov_builder import MAX_TIMESCALE
