@@ -66,12 +66,9 @@ class FrameReader:
             run = None
         last_rank = int(starts.ranks[list(wanted)].max())
         if run is not None:
-            ready = [frame for sample, frame in run.held.items() if sample in wanted]
-            run.held = {
-                sample: frame for sample, frame in run.held.items() if starts.ranks[sample] >= last_rank
-            }
-            wanted -= {frame.pts for frame in ready}
-            yield from ready
+            ready = {sample for sample in run.held.keys() & wanted if run.vouches_for(sample)}
+            wanted -= ready
+            yield from (run.held[sample] for sample in ready)
         if wanted:
             with self._track.source.open() as reader:
                 began = time.perf_counter()
@@ -85,7 +82,9 @@ class FrameReader:
                     stays_open = keep_going and stretch is stretches[-1]
                     yield from self._advance(run, stretch, wanted, stays_open, reader, keyframes)
                     run = run if stays_open else None
+        assert not wanted, "a frame that is not delivered would leave its pixels unset"
         if run is not None:
+            run.held = {sample: run.held[sample] for sample in run.held if starts.ranks[sample] >= last_rank}
             self._idle[:] = [run]
 
     def _start(self, starts: Starts, stretch: _Stretch) -> Run:
@@ -119,6 +118,9 @@ class FrameReader:
         """Yield the stretch's pictures, and take them out of `wanted`."""
         starts = Starts.of(self._track)
         run.hold_from = stretch.last_rank if stays_open else len(starts.ranks)
+        for sample in run.held.keys() & wanted:
+            wanted.remove(sample)
+            yield run.held[sample]
         # A careful run needs one packet more: a picture shown earlier would be stored right after.
         stop = min(max(stretch.last + 1 + run.careful, run.next + stays_open), run.stop)
         while run.next < stop:
@@ -130,9 +132,9 @@ class FrameReader:
                 packets = run.choose(batch, wanted)
                 self.packets_decoded += len(packets)
                 yield from run.feed(packets, wanted)
-            if stays_open and wanted:
+            if stays_open and (wanted or not run.vouches_for(stretch.last)):
                 stop = min(stop + 1, run.stop)
-        if run.pending and (wanted or not stays_open):
+        if run.pending and not (stays_open and run.vouches_for(stretch.last)):
             yield from run.drain(wanted)
 
     def _batches(
@@ -163,7 +165,9 @@ def _plan(starts: Starts, samples: list[int], reader: Reader) -> tuple[list[_Str
 def _take_over(run: Run, stretches: list[_Stretch], wanted: set[int]) -> bool:
     """Join the stretches that a running decoder has reached, if it has passed none of their pictures."""
     reached = list(takewhile(lambda s: run.start <= s.start <= run.next and s.last < run.stop, stretches))
-    if not reached or any(sample < run.next and sample not in run.pending for sample in wanted):
+    if not reached or min(wanted.difference(run.pending, run.held), default=run.next) < run.next:
+        return False
+    if min(stretch.first_rank for stretch in reached) < run.first_rank:
         return False
     for stretch in reached[1:]:
         reached[0].extend(stretch.last, stretch.first_rank, stretch.last_rank)

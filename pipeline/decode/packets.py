@@ -1,7 +1,6 @@
 """Compressed audio: decoding the packets under a window, after the pre-roll that their codec needs."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import chain, islice, pairwise
 from typing import Any
 
@@ -100,9 +99,13 @@ class _Stretch:
 
     def decode_into(self, out: Floats, out_start: int, join: bool) -> None:
         codec, fifo, packets = open_codec(self._description), av.AudioFifo(), self._packets()
-        for packet in filter(len, islice(packets, self._first - self._preroll)):
-            with suppress(av.FFmpegError):  # It may lean on packets that we have not read.
-                codec.decode(make_packet(packet))
+        for sample, packet in zip(range(self._preroll, self._first), packets, strict=False):
+            try:
+                self._decode(codec, [packet], sample, sample + 1, av.AudioFifo())
+            except DecodeError:
+                # It may lean on packets that we have not read. The last one overlaps the sound that we want.
+                if sample and sample == self._first - 1:
+                    raise
         moves, done = self._moves(out_start, out.shape[1]), 0
         step = _VALUES_PER_PIECE // max(len(out) * int(self._lengths.max(initial=0)), 1) or 1
         for first in range(self._first, self._stop, step):

@@ -26,8 +26,8 @@ class Run:
         self.syntax = syntax_at(track.table, start)
         self.start = self.next = start
         self.stop = starts.bounds(start)[1]
-        # Pictures shown before this refer to what we have not decoded; they may come out wrong or not at all.
-        self._first_rank = min(first_rank, int(starts.ranks[start])) if starts.is_exact(start) else first_rank
+        #: Pictures shown before this refer to what we have not decoded; they come out wrong or not at all.
+        self.first_rank = min(first_rank, int(starts.ranks[start])) if starts.is_exact(start) else first_rank
         #: The table shows no reordering but the stream allows it: only the decoder can prove the table right.
         self.careful = not starts.reorder_depth and self.syntax.may_reorder
         codec.reorder_depth = _CAREFUL_DEPTH if self.careful else starts.reorder_depth
@@ -54,7 +54,7 @@ class Run:
 
     def feed(self, packets: list[tuple[int, int, Any]], wanted: set[int]) -> Iterator[Any]:
         """Yield the wanted pictures that come out, and take them out of `wanted`."""
-        decode, pending, first_rank = self._codec.decode, self.pending, self._first_rank
+        decode, pending, first_rank = self._codec.decode, self.pending, self.first_rank
         for sample, rank, packet in packets:
             if rank >= first_rank:
                 pending[sample] = rank
@@ -78,6 +78,10 @@ class Run:
         if self.pending:
             raise self._failure(f"sample {min(self.pending)} gave no picture")
         return frames
+
+    def vouches_for(self, sample: int) -> bool:
+        """Whether all that this picture may refer to has come out. Only then would damage have shown."""
+        return min(self.pending, default=sample + 1) > sample
 
     def _failure(self, what: str) -> DecodeError:
         return DecodeError(f"{self._place}: {what}; the file is damaged")

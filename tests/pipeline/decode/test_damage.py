@@ -70,6 +70,8 @@ def test_a_damaged_audio_packet_raises_and_spares_the_rest(encoded):
     decoder = AudioDecoder(data)
     with pytest.raises(st.DecodeError, match="track 1: sample 40 does not decode"):
         decoder.get_all_samples()
+    with pytest.raises(st.DecodeError, match="sample 40 does not decode"):
+        decoder.get_samples(40 * 1024, 41 * 1024)  # The next packet's sound overlaps the damaged one's.
     assert np.allclose(decoder.get_samples(50_000).data, AudioDecoder(path).get_samples(50_000).data)
     assert [finding.code for finding in verify_file(data, deep=True).findings] == ["decode"]
 
@@ -111,3 +113,17 @@ def test_only_media_errors_escape_from_damaged_copies(encoded, name):
         copy = damaged(data, rng)
         decode_some(copy, rng)
         verify_file(copy, deep=True, limits=SMALL)
+
+
+@pytest.mark.parametrize("step", [1, 2, 5])
+@pytest.mark.parametrize("sample", [1, 5, 17])
+def test_reading_forward_never_gives_a_frame_that_leans_on_a_damaged_later_one(encoded, sample, step):
+    """The damaged picture is shown, and so found to be corrupt, only after those that refer to it."""
+    path = encoded("a.mp4", VideoSpec())
+    good, decoder, refused = VideoDecoder(path)[:], VideoDecoder(scrambled(path, sample)), 0
+    for at in range(0, 50, step):
+        try:
+            assert np.array_equal(decoder[at : at + step], good[at : at + step]), at
+        except st.DecodeError:
+            refused += 1
+    assert 0 < refused <= 12
