@@ -1,5 +1,6 @@
 """Indexing one part of a listing. A `Part` and its result can be sent to another process."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -84,7 +85,11 @@ def rejection(path: str, location: str, error: Exception) -> Rejected:
     if isinstance(error, StoreError):
         raise error
     if isinstance(error, UnicodeEncodeError):
-        return Rejected(printable(path), "its name is not UTF-8; rename it")
+        by_locale = sys.getfilesystemencoding() != "utf-8"
+        cause = (
+            "is not in the locale's encoding; set PYTHONUTF8=1" if by_locale else "is not UTF-8; rename it"
+        )
+        return Rejected(printable(path), f"its name {cause}")
     return Rejected(path, getattr(error, "strerror", None) or str(error).removeprefix(f"{location}: "))
 
 
