@@ -11,6 +11,7 @@ from sampletables.pipeline.text import numbered_lines
 _STARTS_AS_NUMBER = re.compile(r'"?[+-]?[.,]?\d[\d:.,e+-]* ?s?"?\s*($|[;,\t])', re.IGNORECASE)
 _MKVMERGE = re.compile(r"# ?time(stamp|code) format v(\d)", re.IGNORECASE)
 _TIME_COLUMN = re.compile(r"time|pts|second|\bms\b", re.IGNORECASE)
+_COUNTER = re.compile(r"frames?|index|number|id|n", re.IGNORECASE)
 _MILLISECONDS = re.compile(r"millisecond|(\b|_)ms\b", re.IGNORECASE)
 
 
@@ -29,12 +30,10 @@ def read_timestamps(path: str) -> list[Fraction]:
     mkvmerge = next(filter(None, (_MKVMERGE.match(line) for _, line in lines[:first])), None)
     if mkvmerge and mkvmerge[2] != "2":
         raise MalformedError(f"{path}: only version 2 of mkvmerge's timestamp files lists every frame")
-    header = lines[first - 1][1] if first else ""
-    delimiter = _delimiter(header, [line for _, line in body])
-    rows = [next(csv.reader([line.rstrip(",;\t ")], delimiter=delimiter)) for _, line in body]
-    column, name = _time_column(
-        path, next(csv.reader([header], delimiter=delimiter), []), max(map(len, rows))
-    )
+    heads = [line for _, line in lines[:first]] or [""]
+    delimiter = _delimiter(heads[-1], [line for _, line in body])
+    rows = [_cells(line, delimiter) for _, line in body]
+    column, name = _time_column(path, [_cells(line, delimiter) for line in heads], max(map(len, rows)))
     unit = Fraction(1, 1000) if mkvmerge or _MILLISECONDS.search(name) else 1
     times = []
     for (number, _), row in zip(body, rows, strict=True):
@@ -48,17 +47,25 @@ def read_timestamps(path: str) -> list[Fraction]:
 
 def _delimiter(header: str, lines: list[str]) -> str:
     """A comma separates columns only where it cannot be a decimal comma."""
-    text = "\n".join(line.rstrip(",;\t ") for line in lines)
+    text = "\n".join(lines)
     commas_separate = "," in text and ("." in text or '"' in text or "," in header.rstrip(","))
-    return next((mark for mark in ";\t" if mark in text), "," if commas_separate else ";")
+    return next((mark for mark in ";\t" if mark in text or mark in header), "," if commas_separate else ";")
 
 
-def _time_column(path: str, names: list[str], width: int) -> tuple[int, str]:
-    if width == 1:
-        return 0, "".join(names[:1])
-    timed = [(index, name) for index, name in enumerate(names) if _TIME_COLUMN.search(name)]
-    if len(timed) != 1:
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line.rstrip(",;\t ")], delimiter=delimiter), [])
+
+
+def _time_column(path: str, heads: list[list[str]], width: int) -> tuple[int, str]:
+    """The header is the last line above the numbers that spans their columns and speaks of time."""
+    for names in reversed(heads):
+        timed = [(index, name) for index, name in enumerate(names) if _TIME_COLUMN.search(name)]
+        if len(timed) == 1 and len(names) >= width:
+            return timed[0]
+    if width > 1:
         raise MalformedError(
             f'{path}: it has {width} columns; head exactly one of them "time", or keep only that one'
         )
-    return timed[0]
+    if _COUNTER.fullmatch(name := "".join(heads[-1])):
+        raise MalformedError(f'{path}: its only column is {name!r}; it needs one of times, headed "time"')
+    return 0, name

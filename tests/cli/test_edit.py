@@ -134,6 +134,7 @@ def test_ambiguous_times_are_refused(text):
         "My film\n\nframe,Time\n0,0\n1,0.04\n,\n2,1.5\n",
         "Frame;TIME (ms)\n0;0\n1;40\n2;1500\n",
         "time\tnote\n00:00:00.000\ta\n00:00:00.040\tb\n00:00:01.500\tc\n",
+        "frame,time\n,s\n0,0\n1,0.04\n2,1.5\n",
         "0.000000,\n0.040000\n1.500000\n",
     ],
 )
@@ -143,7 +144,14 @@ def test_timestamp_files_as_people_save_them(text, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [("title", "no timestamps"), ("0;1\n1;2", "2 columns"), ("0\nsoon\n", "line 2")]
+    ("text", "cause"),
+    [
+        ("title", "no timestamps"),
+        ("frame,time\n0,\n1,\n", "line 2"),
+        ("frame\n0\n1\n", "only column"),
+        ("0;1\n1;2", "2 columns"),
+        ("0\nsoon\n", "line 2"),
+    ],
 )
 def test_unclear_timestamp_files_name_the_cause(text, cause, tmp_path):
     (tmp_path / "times").write_text(text)

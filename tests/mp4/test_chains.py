@@ -4,7 +4,6 @@ import tempfile
 from fractions import Fraction
 from pathlib import Path
 
-import av
 import numpy as np
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as some
@@ -50,8 +49,6 @@ def test_a_chain_of_edits_presents_what_the_model_says(data, name):
         if "hevc" not in name or len(media.video.table.entries) == 1:
             assert oracle.barcodes(out) == frames
             assert oracle.frame_times(out) == [Fraction(n, 25) for n in range(len(frames))]
-            with av.open(str(out)) as container:  # A longer frame would be repeated at a constant rate.
-                assert all(f.duration * f.time_base <= Fraction(1, 25) for f in container.decode(video=0))
         assert st.open(out).duration == Fraction(len(frames), 25) and findings(out) == []
         if media.audio:
             wanted = sound(case(name)).reshape(100, SAMPLES_PER_FRAME)[frames].reshape(1, -1)

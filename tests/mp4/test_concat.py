@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+import av
 import numpy as np
 import pytest
 
@@ -50,6 +51,14 @@ def test_trimmed_parts_join(name, tmp_path):
     assert barcodes(joined) == barcodes(out) == oracle.barcodes(out) == wanted
     assert oracle.frame_times(out) == [Fraction(n, 25) for n in range(len(wanted))]
     assert findings(out) == []
+
+
+@pytest.mark.parametrize("stop", range(36, 44))
+def test_no_frame_lasts_so_long_that_ffmpeg_would_repeat_it(stop, tmp_path):
+    media = case("av_control.mp4")
+    parts = [st.mp4.trim(media, first / 25, last / 25) for first, last in ((33, 63), (7, stop), (55, 75))]
+    with av.open(str(written(st.mp4.concat(parts), tmp_path))) as container:
+        assert max(frame.duration * frame.time_base for frame in container.decode(video=0)) == Fraction(1, 25)
 
 
 def test_h264_that_starts_in_an_open_gop_cannot_follow_another_part():
