@@ -18,6 +18,7 @@ from sampletables.mp4.side_tables import (
     parse_side_tables,
 )
 from sampletables.rows import Ints, Rows, join_rows, starts_of
+from sampletables.source import Source
 from sampletables.table import SampleTable
 
 HAS_BASE, HAS_DESCRIPTION, DEFAULT_DURATION, DEFAULT_SIZE, DEFAULT_FLAGS = 1, 2, 8, 0x10, 0x20
@@ -27,6 +28,7 @@ HAS_OFFSET, HAS_FIRST_FLAGS = 1, 4
 SAMPLE_FIELDS = (0x100, 0x200, 0x400, 0x800)
 NOT_SYNC, DEPENDS_ON_OTHERS, DEPENDS_ON_NONE = 0x10000, 0x1000000, 0x2000000
 _MAX_TICKS = 2**60
+_MOST_MISSING_SAMPLES = 1_000_000
 
 
 class _Run(NamedTuple):
@@ -98,16 +100,19 @@ class Fragments:
         return data_end
 
     def extend(
-        self, table: SampleTable, track_id: int, kind: str, name: str, problems: list[Problem]
+        self, table: SampleTable, track_id: int, kind: str, source: Source, problems: list[Problem]
     ) -> SampleTable:
         """`table`, followed by the track's samples from every fragment."""
         track = self._tracks.get(track_id)
         if track is None or not track.runs:
             return table
-        place = f"{name}: track {track_id}"
+        place = f"{source.name}: track {track_id}"
         stays_unexpanded = bool(table.entries and table.entries[0].block_bytes) and not track.side_boxes
         if not stays_unexpanded:
             self._limits.check("table_rows", len(table) + track.count, place)
+            # A run of default samples takes no room in its header. Only the last can lack its media.
+            if track.count > source.size + _MOST_MISSING_SAMPLES:
+                raise MalformedError(f"{place}: fragments list {track.count} samples in {source.size} bytes")
         rows = _rows_of(track, NOT_SYNC | DEPENDS_ON_OTHERS * (kind == "video"), stays_unexpanded)
         if rows.descriptions.max() >= len(table.entries):
             raise MalformedError(

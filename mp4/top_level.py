@@ -35,12 +35,13 @@ class _Window:
 
     def __init__(self, reader: Reader, head: bytes) -> None:
         self._reader, self._start, self._data = reader, 0, head
+        self.least_bytes = _WINDOW_BYTES
 
     def read(self, offset: int, size: int) -> bytes:
         at = offset - self._start
         if at + size > len(self._data):
             # The extra bytes are the next box's header.
-            length = min(max(size + _LONGEST_HEADER, _WINDOW_BYTES), self._reader.source.size - offset)
+            length = min(max(size + _LONGEST_HEADER, self.least_bytes), self._reader.source.size - offset)
             self._start, self._data, at = offset, self._reader.read(offset, length), 0
         return self._data[at : at + size]
 
@@ -61,6 +62,8 @@ def scan_top_level(reader: Reader, head: bytes, limits: Limits) -> TopLevel:
             found.mdats.append((kind, at, at + header, at + size))
         elif kind == b"moof":
             found.moofs.append((at, window.read(at + header, size - header)))
+            if source.remote:  # Fetch little more than the next one is likely to need.
+                window.least_bytes = size + size // 8 + _LONGEST_HEADER
         elif kind == b"moov" and found.moov is None:
             found.moov = window.read(at + header, size - header)
         elif kind == b"ftyp" and not found.ftyp:

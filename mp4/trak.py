@@ -53,7 +53,7 @@ def parse_trak(trak: Children, movie: Movie, short_place: str) -> Track:
     _refuse_outside_data(minf, table)
     edits = _parse_edits(trak, movie.timescale)
     if movie.fragments is not None:
-        table = movie.fragments.extend(table, track_id, kind, movie.reader.source.name, movie.problems)
+        table = movie.fragments.extend(table, track_id, kind, movie.reader.source, movie.problems)
         edits = _open_ended(edits, table, timescale, kind)
     if kind == "audio":
         table.entries = tuple([_complete(entry, table, timescale, movie.reader) for entry in table.entries])

@@ -5,6 +5,7 @@ import re
 import shlex
 
 from sampletables.errors import UnsupportedError
+from sampletables.stores.locations import is_url
 
 _REMUX = "-c copy", ".mp4"
 _REMUX_AUDIO = "-vn -c copy", ".mp4"
@@ -39,8 +40,9 @@ def refuse_foreign(name: str, head: bytes) -> None:
     for pattern, format_name, (options, suffix) in _SIGNATURES:
         if re.match(pattern, head, re.DOTALL):
             # Without a leading "./", FFmpeg would read "-x" as an option and "x:y" as a protocol.
-            path = os.path.join(".", name) if name.startswith("-") or ":" in name else name
-            stem, old_suffix = os.path.splitext(path)
+            local = os.path.basename(name) if is_url(name) else name
+            local = os.path.join(".", local) if local.startswith("-") or ":" in local else local
+            path, (stem, old_suffix) = name if is_url(name) else local, os.path.splitext(local)
             output = stem + ("-converted" if old_suffix.lower() == suffix else "") + suffix
             line = f"ffmpeg -i {shlex.quote(path)} {options} {shlex.quote(output)}"
             raise UnsupportedError(f"{name}: this is {format_name}, not MP4 or WAV; convert it with: {line}")

@@ -100,3 +100,9 @@ def test_a_count_beyond_the_bytes_present_names_its_box(kind):
     data = change(VIDEO, **{kind: box(kind.encode(), words(0, 2**31), body(VIDEO, kind.encode())[8:])})
     with allocating_at_most(1 << 20), pytest.raises(st.MalformedError, match=f"{kind} lists 2147483648"):
         st.open(data)
+
+
+def test_a_fragment_cannot_list_far_more_samples_than_the_file_has_bytes():
+    run = box(b"moof", box(b"traf", box(b"tfhd", words(0, 1)), box(b"trun", words(0, 45_000_000))))
+    with allocating_at_most(1 << 20), pytest.raises(st.MalformedError, match="45000000 samples in"):
+        st.open(emptied(VIDEO, 1, 1, 0) + run)

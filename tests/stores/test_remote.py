@@ -104,6 +104,13 @@ def test_opening_fetches_the_header_and_a_clip_its_packets(server, tmp_path):
     assert np.array_equal(sound, AudioDecoder(data).get_all_samples().data)
 
 
+def test_opening_a_fragmented_file_fetches_little_but_its_headers(server, tmp_path):
+    st.mp4.write(tmp_path / "a.mp4", st.open(CASES / "av_control.mp4"), fragment_seconds=1)
+    media = st.open(f"{server.url}/a.mp4")
+    header = (tmp_path / "a.mp4").stat().st_size - sum(track.table.total_bytes for track in media.tracks)
+    assert media.video.num_frames == 100 and server.sent_bytes <= 4096 + 1.2 * header
+
+
 def test_keyframes_that_were_looked_at_are_not_fetched_again(server, tmp_path):
     shutil.copy(CASES / "v_stss_missing.mp4", tmp_path / "a.mp4")
     media = st.open(f"{server.url}/a.mp4")
