@@ -3,7 +3,6 @@
 After adding to the surface, run `python -m tests.test_public_surface`. A line that goes is a broken promise.
 """
 
-import dataclasses
 import inspect
 import re
 
@@ -40,22 +39,13 @@ def describe(prefix, name, value):
         return
     yield f"{prefix}.{name}{signature(value)}"
     for member in members_in_reference(name) if isinstance(value, type) else ():
-        found = inspect.getattr_static(value, member, None)
-        fields = (
-            [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
-        )
-        declared = any(
-            re.search(rf"\b{member}\b", inspect.getsource(base))
-            for base in value.__mro__
-            if base.__module__.startswith("sampletables")
-        )
-        assert found is not None or member in fields or declared, f"{name} has no {member}"
-        callable_ = (
-            inspect.isroutine(found)
-            and not inspect.ismethoddescriptor(found)
-            or isinstance(found, classmethod | staticmethod)
-        )
-        yield f"{prefix}.{name}.{member}{signature(getattr(value, member)) if callable_ else ''}"
+        # An attribute that only instances have shows in the source.
+        own = [base for base in value.__mro__ if base.__module__.startswith("sampletables")]
+        declared = re.search(rf"(self\.|^    ){member}\b", "".join(map(inspect.getsource, own)), re.MULTILINE)
+        assert hasattr(value, member) or declared, f"{name} has no {member}"
+        found = getattr(value, member, None)
+        is_method = inspect.isfunction(found) or inspect.ismethod(found)
+        yield f"{prefix}.{name}.{member}{signature(found) if is_method else ''}"
 
 
 def names():
