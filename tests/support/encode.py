@@ -1,5 +1,6 @@
 """Fixtures written by FFmpeg's encoders and muxers, through PyAV."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from fractions import Fraction
 
@@ -82,9 +83,16 @@ class AudioSpec:
 
 def encode(path, *specs, format=None, **muxer_options):
     """Write one track per spec to `path`, whose suffix picks the container, and return `path`."""
+    # Run as root, SVT-AV1 makes its caller's thread real-time. Later tests' processes would inherit that, and
+    # gloo's busy waiting would then starve the machine.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(_encode, path, specs, format, muxer_options).result()
+    return path
+
+
+def _encode(path, specs, format, muxer_options):
     with av.open(str(path), "w", format=format, options=muxer_options) as container:
         streams = [spec.add_to(container) for spec in specs]
         container.start_encoding()
         packets = [p for spec, stream in zip(specs, streams, strict=True) for p in spec.packets(stream)]
         container.mux(sorted(packets, key=lambda packet: (packet.dts or 0) * packet.time_base))
-    return path
