@@ -125,7 +125,7 @@ def test_one_files_colour_tags_do_not_reach_the_next(tmp_path):
 
 
 def test_hdr_transfer_and_pixel_aspect_are_reported_and_not_applied(encoded):
-    spec = VideoSpec("libx265", 2, pix_fmt="yuv420p10le", attributes={"color_trc": 16, "color_primaries": 9})
+    spec = VideoSpec("libx265", 6, pix_fmt="yuv420p10le", attributes={"color_trc": 16, "color_primaries": 9})
     decoder = VideoDecoder(encoded("pq.mp4", spec))
     assert decoder.track.hdr_transfer == "pq"
     assert np.abs(decoder[0] - barcode_picture(0).transpose(2, 0, 1).astype(int)).mean() < 6
