@@ -107,8 +107,10 @@ class Children:
 
     def kept(self, *without: bytes) -> tuple[Kept, ...]:
         """The children, with those named in `without` left as empty markers of their place."""
-        data = self.data
-        return tuple([(kind, b"" if kind in without else data[a:b]) for kind, _, a, b in self.places])
+        kept = []
+        for kind, _, start, end in self.places:
+            kept.append((kind, b"" if kind in without else self.data[start:end]))
+        return tuple(kept)
 
 
 def box(kind: bytes, *parts: bytes) -> bytes:

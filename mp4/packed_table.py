@@ -42,14 +42,18 @@ class PackedTable(SampleTable):
     def num_rows(self) -> int:
         return len(self.packed.sizes)
 
+    def _stated_shifts(self) -> Ints:
+        if self.packed.ctts is None:
+            return np.zeros(len(self.packed.sizes), INT64)
+        lengths, values = self.packed.ctts
+        if len(values) and values.item(values.argmax()) >= 2**31:  # They are signed in both versions.
+            values = values.astype(np.int32).astype(INT64)
+        return values.repeat(lengths)
+
     @lazy
     def _times(self) -> tuple[Ints, Ints]:
         """Durations and composition offsets."""
-        (lengths, values), ctts = self.packed.stts, self.packed.ctts
-        # Offsets are signed in both versions of ctts.
-        shifts = (
-            ctts[1].astype(np.int32).astype(INT64).repeat(ctts[0]) if ctts else np.zeros(len(self), INT64)
-        )
+        (lengths, values), shifts = self.packed.stts, self._stated_shifts()
         if not len(values) or values.item(values.argmax()) < _BACKWARD_STEP:
             return values.repeat(lengths), shifts
         stated = starts_of(np.where(values < _BACKWARD_STEP, values, values - 2**32).repeat(lengths))
@@ -71,7 +75,12 @@ class PackedTable(SampleTable):
 
     @lazy
     def pts(self) -> Ints:
-        pts = self.row_dts[:-1] + self._times[1]
+        values = self.packed.stts[1]
+        if len(values) == 1 and 0 < (step := values.item()) < _BACKWARD_STEP:
+            pts = self._stated_shifts()
+            pts += np.arange(0, len(pts) * step, step)
+        else:
+            pts = self.row_dts[:-1] + self._times[1]
         pts.setflags(write=False)
         return pts
 

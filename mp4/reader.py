@@ -54,7 +54,9 @@ def read_mp4(reader: Reader, head: bytes, limits: Limits) -> Media:
         _check_nesting(tracks[-1].container.trak, 2, limits, name)
         rows += tracks[-1].table.num_rows
         limits.check("table_rows", rows, moov.place)
-    tracks = _with_gapless_tag(_with_distinct_ids(tracks, movie.problems), moov.body(b"udta"))
+    if len(tracks) > 1:
+        tracks = _with_distinct_ids(tracks, movie.problems)
+    tracks = _with_gapless_tag(tracks, moov)
     fields = {
         "tracks": tuple(tracks),
         "name": name,
@@ -85,8 +87,6 @@ def _check_nesting(boxes: tuple[Kept, ...], depth: int, limits: Limits, name: st
 
 def _with_distinct_ids(tracks: list[Track], problems: list[Problem]) -> list[Track]:
     taken = {track.id for track in tracks}
-    if len(taken) == len(tracks):
-        return tracks
     seen = set()
     for index, track in enumerate(tracks):
         if track.id in seen:
@@ -100,10 +100,10 @@ def _with_distinct_ids(tracks: list[Track], problems: list[Problem]) -> list[Tra
     return tracks
 
 
-def _with_gapless_tag(tracks: list[Track], udta: bytes) -> list[Track]:
+def _with_gapless_tag(tracks: list[Track], moov: Children) -> list[Track]:
     for index, track in enumerate(tracks):
         if track.kind == "audio":
-            if not track.edits and (edit := implied_edit(udta, track)):
+            if not track.edits and (edit := implied_edit(moov.body(b"udta"), track)):
                 tracks[index] = dataclasses.replace(track, implied_edit=edit)
             break
     return tracks

@@ -55,7 +55,7 @@ class Frames:
         self._pts = table.pts[decodable]
         self._count = 0
         self.shots: list[Shot] = []
-        if edits:
+        if edits and len(self._pts):
             self._select(edits)
         elif len(self._pts):
             self._count = len(self._pts)
@@ -74,6 +74,8 @@ class Frames:
             end_ticks = min(start_ticks + to_units(duration, self._timescale), 2**63 - 1)
             if len(edits) > _FEW_EDITS:
                 rank, stop = pts.searchsorted([start_ticks, end_ticks]).tolist()
+            elif start_ticks <= pts.item(pts.argmin()) and pts.item(pts.argmax()) < end_ticks:
+                rank, stop = 0, len(pts)
             else:
                 rank, stop = int(np.count_nonzero(pts < start_ticks)), int(np.count_nonzero(pts < end_ticks))
             if stop > rank:

@@ -107,7 +107,7 @@ class FileSource(Source):
             code = errno.EISDIR if stat.S_ISDIR(status.st_mode) else errno.ESPIPE
             raise OSError(code, "Not a regular file", path)
         self.name = name or path
-        self.path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+        self.path = path if path.startswith("/") else os.path.join(os.getcwd(), path)
         self.start = start
         self.size = status.st_size - start if size is None else size
         self.stamp = (status.st_size, status.st_mtime_ns)

@@ -51,8 +51,7 @@ def decodable_samples(table: SampleTable, source: Source, available: int) -> Int
     """
     if not available:
         return slice(0)
-    head = table.pts[: min(available, MAX_REORDER)].tolist()
-    if table.sync[0] and min(head) == head[0]:
+    if table.sync[0] and not table.pts[: min(available, MAX_REORDER)].argmin():
         return slice(available)
     points = table.entry_points[table.entry_points < available]
     syntax = syntax_at(table, 0)
