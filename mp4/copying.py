@@ -81,7 +81,7 @@ def _pieces(readers: Sequence[Reader], ranges: Ranges) -> Iterator[bytes]:
 def _gather(readers: Sequence[Reader], ranges: Ranges) -> list[memoryview]:
     """Read each source front to back, so that its neighbouring ranges cost one read."""
     pieces = [memoryview(b"")] * len(ranges.sizes)
-    for owner in np.unique(ranges.owners).tolist():
+    for owner in np.flatnonzero(np.bincount(ranges.owners)).tolist():
         mine = np.flatnonzero(ranges.owners == owner)
         mine = mine[ranges.offsets[mine].argsort(kind="stable")]
         found = readers[owner].read_ranges(ranges.offsets[mine].tolist(), ranges.sizes[mine].tolist())

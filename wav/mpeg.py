@@ -78,6 +78,8 @@ class _Scan:
     def _accepts(self, header: FrameHeader, piece: bytes, at: int) -> bool:
         if not 0 < header.size_bytes <= len(piece) - at or header[:3] != (self.first or header)[:3]:
             return False
+        if self.first is None and self._skipped_bytes and at + header.size_bytes + 8 > len(piece):
+            return False  # One header at the end of other bytes is chance.
         return self._in_step or _is_followed(header, piece, at)
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import sampletables as st
 from sampletables.pipeline import AudioDecoder
+from tests.wav import build
 from tests.wav.exercise import exercise, seeds
 
 SEEDS = seeds()
@@ -46,3 +47,11 @@ def test_only_media_errors_escape(index, tmp_path):
             with suppress(st.MediaError):
                 assert AudioDecoder(media).get_all_samples().data.shape[1] == media.audio.num_samples
     assert opened > 30
+
+
+def test_a_chance_mpeg_header_in_noise_is_no_frame_wherever_the_file_is_cut(tmp_path):
+    real = build.by_ffmpeg(build.sound(2000), "mp3")
+    start, stop = st.open(real).audio.table.byte_range(0)
+    noise = real[:start] + b"\1" * (576 - (stop - start)) + real[start:stop] + b"\1" * 30
+    for size in (len(noise), len(noise) - 30):
+        assert exercise(noise[:size], tmp_path / "out.wav").audio.sound.block_samples == 0
