@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from sampletables.description import Description
-from sampletables.errors import Problem
+from sampletables.errors import MalformedError, Problem
 from sampletables.limits import Limits
 from sampletables.rows import Rows
 from sampletables.table import SampleTable
@@ -47,7 +47,7 @@ def read_track(
             message = f"{found.stray_bytes} bytes among the {codec} frames are not frames like the first"
             problems.append(Problem("stray-bytes", "data", message))
     else:
-        rows, count = _opaque_rows(data, fmt, fact, file.size - data.body)
+        rows, count = _opaque_rows(file, data, fmt, fact)
     table = SampleTable.from_rows(rows, (entry,), limits=limits)
     if not fact_is_right:
         message = f"it counts {fact} audio samples, but the data chunk holds {table.end_dts}"
@@ -93,14 +93,16 @@ def _block_rows(data: Chunk, fmt: Fmt, entry: Description, fact: int | None) -> 
     return rows, None, blocks * length <= fact <= (blocks + bool(short_bytes)) * length
 
 
-def _opaque_rows(data: Chunk, fmt: Fmt, fact: int | None, there_bytes: int) -> tuple[Rows, int]:
+def _opaque_rows(file: ChunkFile, data: Chunk, fmt: Fmt, fact: int | None) -> tuple[Rows, int]:
     """A codec whose blocks we cannot measure: `fact`, or else the bit rate, is spread evenly over them."""
-    size = fmt.block_align or 1
+    size, there_bytes = fmt.block_align or 1, file.size - data.body
     blocks, short_bytes = divmod(data.size, size)
     samples, per_bytes = (fact, data.size) if fact else (fmt.sample_rate, fmt.bytes_per_second)
     present_bytes = data.size if data.size <= there_bytes else there_bytes // size * size
     count = -(-present_bytes * samples // per_bytes) if per_bytes else 0
-    length = min(-(-size * samples // per_bytes), 2**60 // (blocks + 1)) if per_bytes else 0
+    length = -(-size * samples // per_bytes) if per_bytes else 0
+    if length * (blocks + 1) > 2**60:
+        raise MalformedError(f"{file.name}: its header claims more than 2**60 audio samples")
     return _runs(data.body, (size, length, blocks), (short_bytes, length, 1 if short_bytes else 0)), count
 
 

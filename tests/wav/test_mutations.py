@@ -1,6 +1,7 @@
 """Damaged files open or raise `MediaError`, and what opens decodes to its count."""
 
 import random
+import struct
 from contextlib import suppress
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import sampletables as st
 from sampletables.pipeline import AudioDecoder
 from tests.wav import build
+from tests.wav.build import chunk
 from tests.wav.exercise import exercise, seeds
 
 SEEDS = seeds()
@@ -55,3 +57,10 @@ def test_a_chance_mpeg_header_in_noise_is_no_frame_wherever_the_file_is_cut(tmp_
     noise = real[:start] + b"\1" * (576 - (stop - start)) + real[start:stop] + b"\1" * 30
     for size in (len(noise), len(noise) - 30):
         assert exercise(noise[:size], tmp_path / "out.wav").audio.sound.block_samples == 0
+
+
+def test_an_unknown_codec_that_claims_too_many_samples_to_count_is_refused():
+    sizes = chunk(b"ds64", struct.pack("<QQQI", 2**56, 2**55, 0, 0))
+    header = chunk(b"fmt ", struct.pack("<HHIIHH", 0xA207, 1, 16_000_000, 16_000, 1, 8))
+    with pytest.raises(st.MalformedError, match="more than 2..60 audio samples"):
+        st.open(b"RF64\xff\xff\xff\xffWAVE" + sizes + header + b"data\xff\xff\xff\xff" + bytes(range(1, 23)))
