@@ -54,7 +54,7 @@ def build_mdhd(old: bytes, timescale: int, duration: int) -> bytes:
 def build_edts(edits: Sequence[Edit], movie_timescale: int) -> bytes:
     entries = []
     end, end_units = Fraction(0), 0
-    for start_ticks, duration, rate in edits:
+    for number, (start_ticks, duration, rate) in enumerate(edits, 1):
         if duration < 0 or (start_ticks or 0) < 0:
             raise MalformedError(
                 f"edit list: an edit lasts {duration} s from tick {start_ticks}; neither may be negative"
@@ -62,6 +62,9 @@ def build_edts(edits: Sequence[Edit], movie_timescale: int) -> bytes:
         # Where the timescale cannot be exact, rounding the ends keeps the errors from adding up.
         end += duration
         units = to_units(end, movie_timescale) - end_units
+        # Only a last edit may be cut to fit: one that long just means "to the end".
+        if units >= 2**64 and number < len(edits):
+            raise MalformedError(f"edit list: an edit of {float(duration):g} s does not fit in 64 bits")
         entries.append((min(units, 2**64 - 1), -1 if start_ticks is None else start_ticks, int(rate * 65536)))
         end_units += units
     if not entries:

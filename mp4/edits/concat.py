@@ -35,15 +35,15 @@ _IN_BAND_TWINS = {"avc1": "avc3", "hvc1": "hev1"}
 
 
 def concat(parts: Iterable[Media]) -> Media:
-    """Play `parts` one after another. Each lasts as long as its longest track; the first gives the metadata.
+    """Play `parts` one after another. Each lasts from its first instant to its last.
 
-    Tracks are paired by kind, in order. Each part's priming and padding stays hidden.
+    The first gives the metadata. Tracks are paired by kind, in order. Priming and padding stay hidden.
     """
     parts = list(parts)
     if not parts:
         raise ValueError("there is nothing to join")
     tracks, notes = zip(*map(editable_tracks, parts), strict=True)
-    origins = [min([Fraction(0), *(track.start for track in part.tracks)]) for part in parts]
+    origins = [min((t.start for t in part.tracks if t.duration), default=Fraction(0)) for part in parts]
     lengths = [part.duration - origin for part, origin in zip(parts, origins, strict=True)]
     times = list(accumulate(lengths, initial=Fraction(0)))
     joined, said = [], [note for each in notes for note in each]
@@ -56,8 +56,8 @@ def concat(parts: Iterable[Media]) -> Media:
         joined.append(_join(cuts, times, said))
     media = revised(parts[0], joined, *dict.fromkeys(said), problems=())
     chapters = [
-        (time + at, title)
-        for part, time in zip(parts, times, strict=False)
+        (time + max(at - origin, Fraction(0)), title)
+        for part, time, origin in zip(parts, times, origins, strict=False)
         for at, title in chapters_of(part)
     ]
     return with_chapters(media, chapters)

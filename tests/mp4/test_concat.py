@@ -26,6 +26,12 @@ def test_unlike_halves_make_exactly_four_seconds(name, swapped, tmp_path):
     assert st.open(out).duration == 4 and findings(out) == []
 
 
+def test_parts_that_start_late_leave_no_gap(tmp_path):
+    late = st.open(written(st.mp4.retime(case("part_a_bframes.mp4"), offset=3600), tmp_path, "late.mp4"))
+    out = written(st.mp4.concat([late, late]), tmp_path)
+    assert oracle.frame_times(out) == [Fraction(n, 25) for n in range(100)]
+
+
 def test_priming_and_padding_stay_hidden_at_every_join(tmp_path):
     part = case("av_control.mp4")
     out = written(st.mp4.concat([part] * 3), tmp_path)

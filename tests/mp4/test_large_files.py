@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import av
 import numpy as np
+import pytest
 
 import sampletables as st
 from tests.mp4.surgery import adding, body, box, change, moov_last, words
@@ -50,3 +51,10 @@ def test_long_durations_get_64_bit_headers(tmp_path):
     assert np.array_equal(st.open(out).video.table.pts, table.pts) and st.open(out).video.num_frames == 100
     with av.open(str(out)) as container:
         assert container.streams.video[0].duration == 100 * 2**28
+
+
+def test_a_gap_too_long_for_64_bits_is_refused_and_not_shortened(tmp_path):
+    track = case("v_control.mp4").video
+    distant = dataclasses.replace(track, edits=[st.Edit(None, Fraction(2**60)), *track.edits])
+    with pytest.raises(st.MalformedError, match="64 bits"):
+        written(st.Media([distant]), tmp_path)
