@@ -97,7 +97,8 @@ def test_hevc_that_starts_in_an_open_gop_joins(tmp_path):
 def test_an_awkward_file_joins_to_itself(name, tmp_path):
     out = written(st.mp4.concat([case(name)] * 2), tmp_path)
     assert barcodes(out) == oracle.barcodes(out) == 2 * expected_frames(name)
-    assert abs(st.open(out).duration - 2 * case(name).duration) < 1e-4 and findings(out) == []
+    length = case(name).duration - min(track.start for track in case(name).tracks)
+    assert abs(st.open(out).duration - 2 * length) < 1e-4 and findings(out) == []
 
 
 @pytest.mark.parametrize("name", ["a_aac_no_editlist.m4a", "a_opus_preskip.mp4", "a_pcm_in_mov.mov"])

@@ -220,13 +220,13 @@ def test_per_sample_tables_are_cut_with_the_samples(tmp_path):
 
 def test_chapters_move_with_a_trim_and_a_join(tmp_path):
     def chapters(*entries):
-        listed = (int(seconds * 10**7).to_bytes(8) + b"\1" + title for seconds, title in entries)
+        listed = (round(seconds * 10**7).to_bytes(8) + b"\1" + title for seconds, title in entries)
         return words(1 << 24, 0) + bytes([len(entries)]) + b"".join(listed)
 
     udta = box(b"udta", box(b"chpl", chapters((0, b"a"), (1, b"b"), (2, b"c"), (3, b"d"))))
-    cut = st.mp4.trim(st.open(change(VIDEO, udta=b"", moov=adding(b"moov", udta))), 1.5, 3)
+    cut = st.mp4.trim(st.open(change(VIDEO, udta=b"", moov=adding(b"moov", udta))), 1.4, 3)
     joined = written(st.mp4.concat([cut, cut]), tmp_path).read_bytes()
-    assert body(joined, b"chpl") == chapters((0, b"b"), (0.5, b"c"), (1.5, b"b"), (2, b"c"))
+    assert body(joined, b"chpl") == chapters((0, b"b"), (0.6, b"c"), (1.6, b"b"), (2.2, b"c"))
 
 
 @pytest.mark.parametrize(
