@@ -62,5 +62,5 @@ def test_a_chance_mpeg_header_in_noise_is_no_frame_wherever_the_file_is_cut(tmp_
 def test_an_unknown_codec_that_claims_too_many_samples_to_count_is_refused():
     sizes = chunk(b"ds64", struct.pack("<QQQI", 2**56, 2**55, 0, 0))
     header = chunk(b"fmt ", struct.pack("<HHIIHH", 0xA207, 1, 16_000_000, 16_000, 1, 8))
-    with pytest.raises(st.MalformedError, match="more than 2..60 audio samples"):
+    with pytest.raises(st.MalformedError, match=r"more than 2\*\*60 audio samples"):
         st.open(b"RF64\xff\xff\xff\xffWAVE" + sizes + header + b"data\xff\xff\xff\xff" + bytes(range(1, 23)))
