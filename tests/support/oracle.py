@@ -47,7 +47,7 @@ def packets(path, **options):
     """By track id: each packet's checksum, size, pts and dts in seconds, and keyframe flag."""
     found = {}
     options = {"ignore_chapters": "1", "fflags": "+noparse+nofillin", **options}
-    with av.open(str(path), options=options, metadata_errors="ignore") as container:
+    with av.open(str(path), options=options) as container:
         for packet in container.demux():
             if packet.size and not packet.stream.disposition & av.stream.Disposition.attached_pic:
                 times = [None if t is None else t * packet.time_base for t in (packet.pts, packet.dts)]

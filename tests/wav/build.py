@@ -82,7 +82,7 @@ def ffmpeg_reads(source):
         stream = container.streams.audio[0]
         to_floats = av.AudioResampler("flt")
         frames = [out for frame in container.decode(stream) for out in to_floats.resample(frame)]
-        return np.concatenate([f.to_ndarray().reshape(-1, stream.channels) for f in frames]).T
+        return np.concatenate([f.to_ndarray().reshape(-1, f.layout.nb_channels) for f in frames]).T
 
 
 def decoded(source):
