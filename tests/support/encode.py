@@ -30,6 +30,8 @@ class VideoSpec:
 
     def add_to(self, container):
         default = {"libx264": H264, "libx265": HEVC}.get(self.codec, {})
+        # With fewer frames than its delay, x265 takes their decode times from uninitialised memory.
+        assert self.codec != "libx265" or self.frames > 2 or "bframes=0" in str(self.options)
         stream = container.add_stream(self.codec, self.rate, dict(self.options or default))
         picture = {"width": self.width, "height": self.height, "pix_fmt": self.pix_fmt, "thread_count": 1}
         for name, value in (picture | self.attributes).items():

@@ -69,7 +69,10 @@ def colour_bars(path, codec, bits, matrix, full_range, tagged=True):
         rows = np.frombuffer(plane, np.uint8 if bits == 8 else "<u2").reshape(plane.height, -1)
         rows[:, : plane.width] = values.round().repeat(plane.width // len(COLOURS))
     tags = {"colorspace": matrix, "color_range": 2 if full_range else 1} if tagged else {}
-    quality = {"libx264": {"crf": "1"}, "libx265": {"x265-params": "qp=1:log-level=none:pools=none"}}
+    quality = {
+        "libx264": {"crf": "1"},
+        "libx265": {"x265-params": "qp=1:bframes=0:log-level=none:pools=none"},
+    }
     options = quality.get(codec, {"qmin": "1", "qmax": "1", "b": "9M"})
     spec = VideoSpec(codec, width=160, height=64, pix_fmt=frame.format.name, options=options, attributes=tags)
     with av.open(str(path), "w") as container:
