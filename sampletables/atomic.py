@@ -12,7 +12,7 @@ from sampletables.stores.locations import require_local
 
 StrPath = str | os.PathLike[str]
 _SHORTEST_HOLE_BYTES = 1 << 20
-# Larger writes make Linux take huge pages for its cache, which measured up to three times as slow.
+# On a Linux virtual machine, writes of megabytes measured up to twice as slow.
 _WRITE_BYTES = 128 << 10
 
 

@@ -42,7 +42,8 @@ def refuse_foreign(name: str, head: bytes) -> None:
             # Without a leading "./", FFmpeg would read "-x" as an option and "x:y" as a protocol.
             local = os.path.basename(name) if is_url(name) else name
             local = os.path.join(".", local) if local.startswith("-") or ":" in local else local
-            path, (stem, old_suffix) = name if is_url(name) else local, os.path.splitext(local)
+            path = name if is_url(name) else local
+            stem, old_suffix = os.path.splitext(local)
             output = stem + ("-converted" if old_suffix.lower() == suffix else "") + suffix
             line = f"ffmpeg -i {shlex.quote(path)} {options} {shlex.quote(output)}"
             raise UnsupportedError(f"{name}: this is {format_name}, not MP4 or WAV; convert it with: {line}")

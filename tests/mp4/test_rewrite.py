@@ -15,9 +15,9 @@ from tests.support.expected import CASE_FACTS, corpus_mp4s
 from tests.support.paths import CASES, CORPUS
 from tests.support.presented import barcodes, case, outline, sound, written
 
-SOUND_CASES = [name for name in CASE_FACTS if name[0] != "w" and "moov.m" not in name and "trunc" not in name]
+WHOLE_CASES = [name for name in CASE_FACTS if name[0] != "w" and "moov.m" not in name and "trunc" not in name]
 FILES = [
-    *(pytest.param(CASES, name, id=name) for name in SOUND_CASES),
+    *(pytest.param(CASES, name, id=name) for name in WHOLE_CASES),
     *(
         pytest.param(CORPUS, name, id=name)
         for name in corpus_mp4s(clear_only=True)
