@@ -2,17 +2,20 @@
 
 import csv
 import io
-import itertools
 import re
-from collections.abc import Sequence
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from sampletables.errors import MalformedError
+from sampletables.pipeline.corpus.quoting import FILE_NAME, Body, read_rows
 from sampletables.pipeline.corpus.schema import column_name
 
 _SEPARATORS = ",\t;|"
-_FILE_NAME = re.compile(r"\.(wav|mp4|m4[av]|mov|npy|htk|mfc)$")
-_HEADER_WITHIN_ROWS = 50
+_HEADER_WITHIN_LINES = 50
+_CELL_LIMIT_LOCK = threading.Lock()
 _NUMBER = re.compile(r"[-+]?([0-9]+|[1-9][0-9]{0,2}([. \xa0\u202f][0-9]{3})+)(,[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
@@ -26,48 +29,61 @@ class Sheet:
 
 def parse_delimited(text: str, name: str, anchors: Sequence[str]) -> Sheet:
     """The header is the row that names one of `anchors`. Every cell stays text, so `007` stays `007`."""
-    separator, header_row = _find_header(text, name, anchors)
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-    rows, lines, line = [], [], 0
-    try:
-        header = [column_name(cell) for cell in next(itertools.islice(reader, header_row, None))]
-        for row in reader:
-            cells, line = [cell.strip() or None for cell in row], reader.line_num
-            if any(cells[len(header) :]):
-                raise MalformedError(
-                    f"{name}: line {line} has {len(cells)} cells but the header has {len(header)}; "
-                    f"put quotes around a value that holds {separator!r}"
-                )
-            if any(cells):
-                rows.append(cells + [None] * (len(header) - len(cells)))
-                lines.append(line)
-    except csv.Error as error:
-        raise MalformedError(f"{name}: the row after line {line or 1} is badly quoted: {error}") from None
-    return Sheet(_columns(header, rows, name, separator), lines)
+    lines = io.StringIO(text).readlines()
+    with _cells_of_any_length():
+        separator, header, first, last = _find_header(lines[:_HEADER_WITHIN_LINES], name, anchors)
+        _require_closed_marks(lines[first:last], name, separator)
+        anchor = next(header.index(title) for title in anchors if title in header)
+        rows = read_rows(Body(name, lines[last:], last + 1, separator, len(header), anchor))
+    cells = [[cell.strip() or None for cell in row.cells] for row in rows]
+    return Sheet(_columns(header, cells, name, separator), [row.last for row in rows])
 
 
-def _find_header(text: str, name: str, anchors: Sequence[str]) -> tuple[str, int]:
-    """The separator and the header's row: the widest that has an anchor and names no file.
+@contextmanager
+def _cells_of_any_length() -> Iterator[None]:
+    """The csv module has one limit for the whole process, so it is put back afterwards."""
+    with _CELL_LIMIT_LOCK:
+        limit = csv.field_size_limit(sys.maxsize)
+        try:
+            yield
+        finally:
+            csv.field_size_limit(limit)
 
-    A title may be an anchor too, such as "Audio", and so may a label.
+
+def _find_header(head: list[str], name: str, anchors: Sequence[str]) -> tuple[str, list[str], int, int]:
+    """The separator, the column names, and where in `head` the header starts and stops.
+
+    The header is the widest row that has an anchor and names no file: a title may be an anchor too, such as
+    "Audio", and so may a label.
     """
-    head = list(itertools.islice(io.StringIO(text), _HEADER_WITHIN_ROWS))
     found = []
     for preference, separator in enumerate(_SEPARATORS):
+        reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
+        first = 0
         try:
-            for number, row in enumerate(csv.reader(head, delimiter=separator, skipinitialspace=True)):
-                names = [column_name(cell) for cell in row if cell.strip()]
-                ranks = [anchors.index(cell) for cell in names if cell in anchors]
-                if ranks and not any(map(_FILE_NAME.search, names)):
-                    found.append((-len(names), min(ranks), number, preference))
+            for row in reader:
+                header = [column_name(cell) for cell in row]
+                ranks = [anchors.index(title) for title in header if title in anchors]
+                if ranks and not any(map(FILE_NAME.search, row)):
+                    width = sum(map(bool, header))
+                    found.append((-width, min(ranks), first, preference, header, reader.line_num))
+                first = reader.line_num
         except csv.Error as error:
             raise MalformedError(f"{name}: is not a table of text: {error}") from None
     if not found:
         raise MalformedError(
             f"{name}: no header row names a column {anchors[0]!r} (or {', '.join(anchors[1:5])}); add one"
         )
-    *_, number, preference = min(found)
-    return _SEPARATORS[preference], number
+    *_, first, preference, header, last = min(found)
+    return _SEPARATORS[preference], header, first, last
+
+
+def _require_closed_marks(header: list[str], name: str, separator: str) -> None:
+    """A header that runs over several lines may have taken in the rows below it."""
+    try:
+        next(csv.reader(header, delimiter=separator, skipinitialspace=True, strict=len(header) > 1))
+    except csv.Error as error:
+        raise MalformedError(f"{name}: the header is badly quoted: {error}") from None
 
 
 def _columns(
@@ -75,7 +91,7 @@ def _columns(
 ) -> dict[str, list[str | None]]:
     columns: dict[str, list[str | None]] = {}
     for position, title in enumerate(header):
-        cells = [row[position] for row in rows]
+        cells = [row[position] if position < len(row) else None for row in rows]
         if not title and not any(cells):
             continue
         if title in columns:

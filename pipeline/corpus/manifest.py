@@ -13,7 +13,7 @@ from sampletables.errors import MalformedError, StoreError
 from sampletables.pipeline.corpus.delimited import parse_delimited
 from sampletables.pipeline.corpus.request import Listing, Request, absolute, locate
 from sampletables.pipeline.corpus.schema import column_name
-from sampletables.pipeline.corpus.times import read_times
+from sampletables.pipeline.corpus.time_columns import choose_time_columns, read_spans
 from sampletables.pipeline.text import read_text
 from sampletables.stores.locations import folder_of, is_url
 from sampletables.stores.resolve import open_file
@@ -24,9 +24,6 @@ PATH_NAMES = (
     *("path", "file", "filename", "file_name", "filepath", "file_path", "audio_filepath", "audio_path"),
     *("video_path", "url", "audio", "video", "wav"),
 )
-_TIME_UNITS = ("", "_seconds", "_sec", "_s", "_time", "_(s)", "_(seconds)")
-_START_NAMES = tuple(word + unit for word in ("start", "begin") for unit in _TIME_UNITS)
-_END_NAMES = tuple(word + unit for word in ("end", "stop") for unit in _TIME_UNITS)
 
 
 @dataclass(frozen=True)
@@ -130,30 +127,19 @@ def list_manifest(path: str, root: str | None) -> Listing:
     records = read_records(path, PATH_NAMES)
     if (file_column := records.find(PATH_NAMES)) is None:
         raise MalformedError(f"{path}: has no column 'path'; its columns are {records.table.column_names}")
-    key_column, time_columns = records.find(["key"]), _time_columns(records)
-    used = [file_column, key_column, *time_columns]
-    cells = [records.table[name].to_pylist() if name else [None] * len(records.table) for name in used]
-    cells[2:] = [read_times(column, records.place) for column in cells[2:]]
+    key_column, time_columns = records.find(["key"]), choose_time_columns(records.table, path)
+    files = records.table[file_column].to_pylist()
+    keys = records.table[key_column].to_pylist() if key_column else [None] * len(files)
+    spans = read_spans(records.table, time_columns, records.place)
     root, requests = absolute(root or folder_of(path)), []
-    for row, (file, key, start, end, duration) in enumerate(zip(*cells, strict=True)):
+    for row, (file, key, (start, end)) in enumerate(zip(files, keys, spans, strict=True)):
         if not isinstance(file, str) or not file:
             raise MalformedError(f"{records.place(row)} names no file in the column {file_column!r}")
-        end = end if duration is None else round((start or 0) + duration, 9)
         file = _as_spelled_on_disk(file.replace("\\", "/"), root)
         requests.append(Request(file, None if key is None else str(key), start, end))
-    others = records.table.drop_columns([name for name in used if name])
+    others = records.table.drop_columns([name for name in (file_column, key_column, *time_columns) if name])
     columns = dict(zip(others.column_names, others.columns, strict=True))
     return Listing.under(root, requests, columns)
-
-
-def _time_columns(records: Records) -> tuple[str | None, str | None, str | None]:
-    """The start, end and duration columns. Speech toolkits give a start or offset, and a duration.
-
-    A duration with no start only describes the file, often roughly, and cuts nothing.
-    """
-    end, duration = records.find(_END_NAMES), records.find(["duration"])
-    start = records.find([*_START_NAMES, "offset"] if duration else _START_NAMES)
-    return start, end, duration if start and not end else None
 
 
 def _as_spelled_on_disk(path: str, root: str) -> str:

@@ -36,18 +36,6 @@ SAVED = {
 }
 
 
-@pytest.fixture
-def scan(tmp_path):
-    write_wav(tmp_path / "wav/a.wav", 8000)
-    write_wav(tmp_path / "wav/b.wav", 4000)
-
-    def scan_text(text, name="list.csv", **options):
-        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return Corpus.scan(tmp_path / name, **options)
-
-    return scan_text
-
-
 def test_a_manifest_gives_segments_and_columns(scan):
     segment, whole = scan(CLEAN)
     assert (segment.first_sample, segment.num_samples, segment.duration, segment.label) == (
