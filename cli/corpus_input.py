@@ -1,6 +1,7 @@
 """Opening the corpus that a command is given."""
 
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -28,11 +29,17 @@ root_option = click.option(
 
 @contextmanager
 def refusals() -> Iterator[None]:
-    """Show the library's refusal of a corpus or a setting as one line."""
+    """Show the library's refusal of a corpus or a setting as one line, and each of its warnings too."""
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            yield
     except ValueError as error:
         raise MediaError(str(error)) from None
+
+
+def _show_warning(message: Warning | str, *place: object, **more: object) -> None:
+    click.echo(printable(f"warning: {message}"), err=True)
 
 
 def scan(sources: Sequence[str], *, workers: int | None = None, **options: Any) -> Corpus:

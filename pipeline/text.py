@@ -1,4 +1,4 @@
-"""Reading the text files that describe a corpus."""
+"""Reading the text files that describe a corpus, and storing its names as text."""
 
 import io
 
@@ -23,3 +23,8 @@ def numbered_lines(path: StrPath) -> list[tuple[int, str]]:
     """The lines that are not blank, stripped, with their numbers."""
     lines = enumerate(map(str.strip, read_text(path).split("\n")), 1)
     return [(number, line) for number, line in lines if line]
+
+
+def storable(name: str) -> str:
+    """The name as it is, apart from bytes that are not UTF-8, which Arrow's text cannot hold."""
+    return name.encode(errors="backslashreplace").decode()

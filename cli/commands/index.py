@@ -1,5 +1,6 @@
 """`sampletables index`: scan a corpus once, so that loading it later costs nothing."""
 
+import dataclasses
 import errno
 import os
 from typing import Any
@@ -13,36 +14,41 @@ from sampletables.cli.output import echo
 from sampletables.errors import MediaError
 from sampletables.pipeline import Corpus
 from sampletables.pipeline.corpus.index import is_index
-from sampletables.stores.locations import is_url, require_local
+from sampletables.pipeline.corpus.origin import origin_of, why_never_updated, why_no_update
+from sampletables.stores.locations import require_local
 
 
 @click.command()
 @click.argument("sources", metavar="DIR|GLOB|SHARD|MANIFEST|FILE...", nargs=-1, required=True)
 @click.option("-o", "--output", required=True, type=click.Path(dir_okay=False), help="The index to write.")
 @root_option
-@click.option("--force", is_flag=True, help="Replace a file that is not an index of this corpus.")
+@click.option("--force", is_flag=True, help="Replace a file that is not an index of these sources.")
 @cluster_options
 def command(sources: tuple[str, ...], output: str, root: str | None, force: bool, **cluster: Any) -> None:
     """Index media or feature files into one Arrow file.
 
-    If the output is already an index of this corpus it is brought up to date, and only new or changed files
+    If the output is already an index of these sources it is brought up to date, and only new or changed files
     are read. A bad file is set aside with its reason.
     """
     require_local(output)
     os.stat(os.path.dirname(output) or ".")  # Fail before hours of work, not after.
-    previous = _readable_index(output)
-    exists = FileExistsError(errno.EEXIST, "File exists", output)
-    if os.path.lexists(output) and previous is None and not force:
-        raise exists
+    scans, previous = separate_scans(sources), _readable_index(output)
+    # An index that is among the sources goes into the result, so nothing of it is lost.
+    whole_sources = [os.path.realpath(source) for source in scans if isinstance(source, str)]
+    force = force or (previous is not None and os.path.realpath(output) in whole_sources)
+    if not force and os.path.lexists(output):
+        _require_replaceable(output, None)
     with open_jobs("Indexing", scanning_pool, **cluster) as jobs:
-        results = [jobs.index(source, root=root, previous=previous) for source in separate_scans(sources)]
+        results = [jobs.index(source, root=root, previous=previous) for source in scans]
         if len(corpora := [result for result in results if result is not None]) < len(results):
             return
         corpus = require_items(joined(corpora), sources)
-    if previous is not None and not force and not _is_update(previous, corpus):
-        raise exists
+    corpus = Corpus(dataclasses.replace(corpus._catalog, origin=origin_of(sources, corpus.root)))
+    # Looked at anew, since it may have been written while the scan ran.
+    if (is_there := os.path.lexists(output)) and not force:
+        _require_replaceable(output, corpus)
     # Two ranks that finish together both merge, and write the same index.
-    corpus.save(output, overwrite=force or previous is not None or cluster["rank"] is not None)
+    corpus.save(output, overwrite=force or is_there or cluster["rank"] is not None)
     hours = sum(part["duration"].sum() for part in corpus._catalog.columns.slices()) / 3600
     echo(f"{output}: {len(corpus):,} items, {hours:,.2f} hours; {len(corpus.rejected):,} set aside")
 
@@ -54,10 +60,13 @@ def _readable_index(path: str) -> Corpus | None:
         return None
 
 
-def _is_update(previous: Corpus, corpus: Corpus) -> bool:
-    """Whether replacing `previous` loses nothing that a scan cannot make again, such as a split or a join."""
-    same_place = os.path.realpath(previous.root) == os.path.realpath(corpus.root)
-    is_gone = not is_url(previous.root) and not os.path.exists(previous.root)
-    moved_away = is_gone and previous.fingerprint == corpus.fingerprint
-    keeps_columns = set(previous.table.column_names) <= set(corpus.table.column_names)
-    return (same_place or moved_away) and keeps_columns and not previous._catalog.is_split
+def _require_replaceable(output: str, corpus: Corpus | None) -> None:
+    """Refuse to lose anything that a scan cannot make again. Before the scan there is no `corpus` yet."""
+    if (previous := _readable_index(output)) is None:
+        raise FileExistsError(errno.EEXIST, "File exists", output)
+    if corpus is None:
+        reason = why_never_updated(previous._catalog)
+    else:
+        reason = why_no_update(previous._catalog, corpus._catalog, os.stat(output).st_mtime_ns)
+    if reason:
+        raise MediaError(f"{output}: {reason}; write to another file, or pass --force to replace it")

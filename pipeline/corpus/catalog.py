@@ -3,7 +3,8 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
+from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from sampletables.errors import printable
 from sampletables.media import Media
 from sampletables.pipeline.corpus import schema
 from sampletables.pipeline.corpus.columns import Columns, Slice
@@ -20,6 +22,14 @@ from sampletables.stores.locations import Access, is_url
 # What makes two corpora the same to a saved state. Labels may be corrected and files moved.
 _IDENTITY = ("first_frame", "num_frames", "first_sample", "num_samples", "first_feature", "num_features")
 _REMEMBERED_BYTES = 1 << 20
+
+DERIVED = "derived"
+"""The origin of a corpus that was made of others."""
+
+
+@cache
+def this_release() -> str:
+    return version("sampletables")
 
 
 class Rejected(NamedTuple):
@@ -42,6 +52,9 @@ class Catalog:
     unwritten: Mapping[str, Media] = field(default_factory=dict)
     # The credentials of web URLs, by the location of their file or shard. They are never stored.
     access: Mapping[str, Access] = field(default_factory=dict)
+    # `DERIVED`, or a hash of what was scanned; and the release that read the files. An index may say neither.
+    origin: str | None = None
+    scanned_by: str | None = None
     # Set only while the table is exactly that of a stored index.
     stored_fingerprint: str | None = None
     index_path: str | None = None
@@ -78,13 +91,14 @@ class Catalog:
     def derive(self, table: pa.Table, **changes: Any) -> "Catalog":
         """A catalog of other rows or columns, which remembers this one's classes."""
         stored = {"stored_fingerprint": None, "index_path": None, "release": None}
-        return replace(self, **{"table": table, "remembered": self.vocabularies, **stored, **changes})
+        own = {"table": table, "remembered": self.vocabularies, "origin": DERIVED}
+        return replace(self, **{**own, **stored, **changes})
 
     def column_named(self, name: str) -> str:
         for spelling in (name, schema.column_name(name)):
             if spelling in self.visible.column_names:
                 return spelling
-        own = ", ".join(schema.user_columns(self.table)) or "none"
+        own = printable(", ".join(schema.user_columns(self.table))) or "none"
         raise ValueError(f"the corpus has no column {name!r}; besides the built-in ones it has: {own}")
 
     def source(self, name: str | None) -> "Catalog":

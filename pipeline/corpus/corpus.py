@@ -26,7 +26,9 @@ from sampletables.pipeline.corpus import (
     subsets,
 )
 from sampletables.pipeline.corpus.catalog import Catalog, Rejected
+from sampletables.pipeline.corpus.emptiness import warn_if_empty
 from sampletables.pipeline.corpus.item import Item
+from sampletables.pipeline.corpus.origin import origin_of
 from sampletables.pipeline.corpus.pools import as_finished, threads_on_demand
 from sampletables.pipeline.corpus.summary import summarize
 from sampletables.pipeline.settings import require_choice, require_int, require_positive
@@ -68,6 +70,7 @@ class Corpus:
         if isinstance(source, str | os.PathLike) and index.is_index(source):
             return cls.load(source, root=root)
         earlier = previous._catalog if isinstance(previous, Corpus) else previous
+        source = finding.reusable(source)
         parts = scanning.Parts(finding.find(source, root), earlier, frame_period, limits)
         results, done = {}, 0
         with ExitStack() as stack:
@@ -79,7 +82,10 @@ class Corpus:
                 if progress:
                     progress(done, len(parts.listing.requests))
         merger = merging.Merger(parts, results.__getitem__, labels)
-        return cls(merger.catalog(pa.concat_tables(merger.tables()).combine_chunks()))
+        origin = origin_of(finding.sources_of(source), parts.listing.root, labels, frame_period, limits)
+        catalog = merger.catalog(pa.concat_tables(merger.tables()).combine_chunks(), origin)
+        warn_if_empty(catalog, source)
+        return cls(catalog)
 
     @classmethod
     def load(cls, path: StrPath, *, root: StrPath | None = None) -> "Corpus":

@@ -7,14 +7,16 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from sampletables.atomic import StrPath
-from sampletables.errors import printable
 from sampletables.media import Media
 from sampletables.pipeline.corpus.manifest import MANIFEST_SUFFIXES, list_manifest
 from sampletables.pipeline.corpus.packed import Packed
+from sampletables.pipeline.corpus.pools import map_locations
 from sampletables.pipeline.corpus.request import UNWRITTEN, Listing, Request, absolute, common_root
 from sampletables.pipeline.corpus.stamp import checksum
+from sampletables.pipeline.corpus.unread import UNREAD_SUFFIXES, why_file_is_unread
 from sampletables.pipeline.features.files import FEATURE_SUFFIXES
 from sampletables.pipeline.features.script import read_script
+from sampletables.pipeline.text import storable
 from sampletables.stores.listing import expand, fixed_folder, is_folder, is_pattern, walk
 from sampletables.stores.locations import as_location, folder_of, is_shard, is_url
 from sampletables.stores.resolve import status_of, whole_source
@@ -45,8 +47,19 @@ def is_listing_file(path: str) -> bool:
     return suffix_of(as_location(path)) in MANIFEST_SUFFIXES | {SCRIPT_SUFFIX}
 
 
+def sources_of(source: Scannable) -> list[StrPath | Media]:
+    return [source] if isinstance(source, str | os.PathLike | Media) else list(source)
+
+
+def reusable(source: Scannable) -> Scannable:
+    """The source in a form that can be passed over several times, as a generator cannot."""
+    return source if isinstance(source, str | os.PathLike) else sources_of(source)
+
+
 def _items_among(files: Sequence[str], set_aside: list[tuple[str, str]]) -> Iterable[str]:
     """Feature files that lie beside media or shards describe them, and are items only where there is none."""
+    unread = [file for file in files if suffix_of(file) in UNREAD_SUFFIXES]
+    set_aside += zip(unread, map_locations(why_file_is_unread, unread), strict=True)
     shards = list(filter(is_shard, files))
     if any(suffix_of(file) in READABLE_SUFFIXES for file in files):
         set_aside += [(shard, _BESIDE_MEDIA) for shard in shards]
@@ -59,7 +72,7 @@ def _items_among(files: Sequence[str], set_aside: list[tuple[str, str]]) -> Iter
 def find(source: Scannable, root: StrPath | None, choose: Chooser = _items_among) -> Listing:
     root = None if root is None else as_location(root)
     if not isinstance(source, str | os.PathLike):
-        return _list_all([source] if isinstance(source, Media) else source, root, choose)
+        return _list_all(sources_of(source), root, choose)
     path = as_location(source)
     if is_pattern(path) or is_folder(path):
         return _list_all([path], root, choose)
@@ -108,7 +121,7 @@ def _list_all(sources: Iterable[StrPath | Media], root: str | None, choose: Choo
     listing = Listing.under(root or common_root(list(folders)), map(Request, itertools.chain(*paths)))
     set_aside += [(error.filename, error.strerror or "") for error in unreadable]
     prefix = os.path.join(listing.root, "")
-    set_aside = [(printable(path.removeprefix(prefix).rstrip("/")), reason) for path, reason in set_aside]
+    set_aside = [(storable(path.removeprefix(prefix).rstrip("/")), reason) for path, reason in set_aside]
     return replace(listing, unwritten=unwritten, set_aside=set_aside)
 
 

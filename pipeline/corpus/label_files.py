@@ -9,8 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from sampletables.errors import MalformedError, printable
+from sampletables.errors import MalformedError
 from sampletables.pipeline.corpus.schema import column_name, free_name
+from sampletables.pipeline.text import storable
 from sampletables.stores.tar import Archive, Member
 
 #: The column that each kind of label file fills. A JSON object fills one for each of its fields instead.
@@ -94,4 +95,4 @@ def _row(files: list[tuple[str, str, Any]]) -> dict[str, Any] | MalformedError:
         else:
             is_number = suffix == ".cls" and _CLASS_NUMBER.fullmatch(value)
             own[infix or LABEL_SUFFIXES[suffix]] = int(value) if is_number else None if value == "" else value
-    return {free_name(printable(column_name(name))): value for name, value in (fields | own).items()}
+    return {free_name(storable(column_name(name))): value for name, value in (fields | own).items()}

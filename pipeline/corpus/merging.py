@@ -10,15 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sampletables.errors import MalformedError, printable
+from sampletables.errors import MalformedError
 from sampletables.pipeline.corpus import schema
-from sampletables.pipeline.corpus.catalog import Catalog, Rejected
+from sampletables.pipeline.corpus.catalog import Catalog, Rejected, this_release
 from sampletables.pipeline.corpus.label_files import as_text
 from sampletables.pipeline.corpus.manifest import table_of
 from sampletables.pipeline.corpus.probing import Probed
 from sampletables.pipeline.corpus.request import UNWRITTEN, Request, locate
 from sampletables.pipeline.corpus.scanning import Parts
 from sampletables.pipeline.plan.hashing import Ints
+from sampletables.pipeline.text import storable
 from sampletables.stores.locations import is_shard
 
 Labels = Literal["folder"] | Callable[[Path], object] | None
@@ -77,7 +78,7 @@ class Merger:
             for name, column in self._given.items():
                 columns[name] = column.slice(span.start, len(span)).take(positions - span.start)
             if self._by_folder:
-                folders = (printable(os.path.basename(os.path.dirname(name))) for name in self._names(items))
+                folders = (storable(os.path.basename(os.path.dirname(name))) for name in self._names(items))
                 columns["label"] = pa.array([folder or None for folder in folders], pa.string())
             if self._computed:
                 computed = self._computed[number]
@@ -85,7 +86,7 @@ class Merger:
             arrays = [_as_type(columns.get(field.name), field.type, len(items)) for field in self.schema]
             yield pa.table(arrays, schema=self.schema)
 
-    def catalog(self, table: pa.Table) -> Catalog:
+    def catalog(self, table: pa.Table, origin: str) -> Catalog:
         """The catalog whose items, those of `tables`, are `table`."""
         listing, rejected = self._listing, tuple(dict.fromkeys(self._rejected))
         return Catalog(
@@ -96,6 +97,8 @@ class Merger:
             self._bad_stamps,
             unwritten=listing.unwritten,
             access=listing.access,
+            origin=origin,
+            scanned_by=this_release(),
         )
 
     def _is_shard(self, span: range) -> bool:

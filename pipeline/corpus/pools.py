@@ -1,7 +1,9 @@
 """Running tasks on executors, and executors that start their workers only once they would help."""
 
 import multiprocessing
+import os
 import signal
+import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
@@ -90,6 +92,18 @@ def threads_on_demand(count: int) -> Executor:
 def processes_on_demand(count: int) -> Executor:
     """For a program whose main module is safe to import again, as a spawned process does."""
     context = multiprocessing.get_context("spawn")
-    # Ctrl-C reaches every process of the terminal's group, and is the parent's to handle.
-    pool = partial(ProcessPoolExecutor, count, context, signal.signal, (signal.SIGINT, signal.SIG_IGN))
+    pool = partial(ProcessPoolExecutor, count, context, _start_worker)
     return _OnDemand(pool, lambda seconds, waiting: seconds > _PROCESS_START_SECONDS)
+
+
+def _start_worker() -> None:
+    # Ctrl-C reaches every process of the terminal's group, and is the parent's to handle.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed cannot stop its workers, which would wait for tasks for ever."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

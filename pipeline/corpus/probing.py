@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from sampletables.errors import LimitError, MediaError, StoreError, printable
+from sampletables.errors import LimitError, MediaError, StoreError
 from sampletables.limits import Limits
 from sampletables.media import Media
 from sampletables.opening import open as open_media
@@ -21,6 +21,7 @@ from sampletables.pipeline.corpus.request import Request, locate
 from sampletables.pipeline.corpus.schema import BLANK_ITEM, ITEM_SCHEMA
 from sampletables.pipeline.corpus.stamp import Stamp, is_untouched, take_stamp
 from sampletables.pipeline.features.files import FEATURE_SUFFIXES
+from sampletables.pipeline.text import storable
 from sampletables.stores.locations import Access
 from sampletables.stores.resolve import Stored, source_at
 
@@ -89,7 +90,7 @@ def rejection(path: str, location: str, error: Exception) -> Rejected:
         cause = (
             "is not in the locale's encoding; set PYTHONUTF8=1" if by_locale else "is not UTF-8; rename it"
         )
-        return Rejected(printable(path), f"its name {cause}")
+        return Rejected(storable(path), f"its name {cause}")
     return Rejected(path, getattr(error, "strerror", None) or str(error).removeprefix(f"{location}: "))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from sampletables.atomic import StrPath
 from sampletables.limits import Limits
 from sampletables.pipeline.corpus import schema
-from sampletables.pipeline.corpus.catalog import Catalog
+from sampletables.pipeline.corpus.catalog import Catalog, this_release
 from sampletables.pipeline.corpus.describing import Row
 from sampletables.pipeline.corpus.finding import suffix_of
 from sampletables.pipeline.corpus.index import load_index
@@ -102,16 +102,20 @@ class _Earlier:
         return {position: row for position, row in rows if row["path"] == requests[position].path}
 
     def bad(self, paths: set[str]) -> dict[str, tuple[Stamp, str]]:
-        stamps = self._catalog.bad_stamps
+        """Another release's verdicts are not taken: this one may read what that one could not."""
+        stamps = self._catalog.bad_stamps if self._catalog.scanned_by == this_release() else {}
         return {path: (Stamp(*stamps[path], 0), self._reasons[path]) for path in paths if path in stamps}
 
 
 def _answered(catalog: Catalog, frame_period: float) -> Iterator[tuple[int, int]]:
     """The hash of each request that a row of the catalog answers, and that row."""
-    names = ("path", "start", "end", "first_feature", "num_features", "feature_period")
+    names = ("path", "start", "end", "first_feature", "num_features", "feature_period", "audio_codec")
     batches = [] if catalog.is_split else catalog.table.select(names).to_batches(_ROWS_AT_ONCE)
     rows = (row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
-    for row, (path, start, end, first, count, period) in enumerate(rows):
+    for row, (path, start, end, first, count, period, codec) in enumerate(rows):
+        # The first release, which did not name itself, took Cool Edit's floats for integers.
+        if codec == "pcm_s32le" and catalog.scanned_by is None:
+            continue
         if not count or period == frame_period or suffix_of(path) != ".npy":
             yield hash(Request(path, None, start, end)), row
             if count and start is not None:

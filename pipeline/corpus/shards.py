@@ -15,7 +15,10 @@ from sampletables.pipeline.corpus.finding import MEDIA_SUFFIXES, suffix_of
 from sampletables.pipeline.corpus.label_files import LABEL_SUFFIXES, LabelFiles, label_columns
 from sampletables.pipeline.corpus.probing import Part, Probed, describe_file, rejection
 from sampletables.pipeline.corpus.stamp import take_stamp
+from sampletables.pipeline.corpus.unread import UNREAD_SUFFIXES, why_unread
 from sampletables.pipeline.features.files import FEATURE_SUFFIXES
+from sampletables.pipeline.text import storable
+from sampletables.source import HEAD_BYTES
 from sampletables.stores.resolve import Stored, whole_source
 from sampletables.stores.tar import Archive, Member
 
@@ -48,6 +51,7 @@ class _ShardProber:
         self._rows: list[Row] = []
         # Each member's row among all so far, or why it has none. Of two with one name, the later counts.
         self._outcomes: dict[str, int | Rejected] = {}
+        self._unread: list[Rejected] = []
         self._labels = LabelFiles()
 
     def read(self, shard: Stored) -> None:
@@ -61,6 +65,10 @@ class _ShardProber:
                     self._labels.add(archive, member)
                 elif suffix in FEATURE_SUFFIXES:
                     features.append(member)
+                elif suffix in UNREAD_SUFFIXES:
+                    head = archive.read(member.offset, min(member.size, HEAD_BYTES))
+                    reason = why_unread(f"{shard.name}/{member.name}", head)
+                    self._unread.append(Rejected(storable(f"{self._path}/{member.name}"), reason))
         for member in () if self._outcomes else features:
             self._add(shard, member, b"")
         if not self._outcomes:
@@ -100,4 +108,4 @@ class _ShardProber:
         table = schema.with_column(table.take(np.array(rows, np.int64)), "key", pa.array(keys, pa.string()))
         for name, column in label_columns(labels).items():
             table = table.append_column(name, column)
-        return Probed(table, [0] * len(rows), rejected + damage, {})
+        return Probed(table, [0] * len(rows), rejected + self._unread + damage, {})

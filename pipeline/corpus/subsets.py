@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sampletables.pipeline.corpus import schema
-from sampletables.pipeline.corpus.catalog import Catalog
+from sampletables.pipeline.corpus.catalog import DERIVED, Catalog
 from sampletables.pipeline.corpus.request import common_root
 from sampletables.pipeline.plan.hashing import Ints, derive_key
 from sampletables.stores.locations import is_url
@@ -75,6 +75,7 @@ def concatenate(catalogs: Sequence[Catalog]) -> Catalog:
         remembered=_united_vocabularies(catalogs),
         unwritten={path: media for catalog in catalogs for path, media in catalog.unwritten.items()},
         access={url: access for catalog in catalogs for url, access in catalog.access.items()},
+        origin=DERIVED,
     )
 
 

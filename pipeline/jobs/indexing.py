@@ -59,7 +59,7 @@ def probed_of(outcome: Outcome) -> Probed:
     )
 
 
-def run_index(runner: Runner, parts: Parts, labels: Labels) -> Catalog | None:
+def run_index(runner: Runner, parts: Parts, labels: Labels, origin: str) -> Catalog | None:
     if parts.listing.unwritten:
         raise ValueError("a job cannot index an edit that is not written; store it first, or use Corpus.scan")
     with runner.run("index", len(parts), lambda number: IndexTask(parts[number])) as outcomes:
@@ -73,7 +73,7 @@ def run_index(runner: Runner, parts: Parts, labels: Labels) -> Catalog | None:
             file.flush()
             mapped, release = map_file(file)
     reader = pa.ipc.open_file(pa.py_buffer(mapped), options=pa.ipc.IpcReadOptions(use_threads=False))
-    return dataclasses.replace(merger.catalog(reader.read_all()), release=release)
+    return dataclasses.replace(merger.catalog(reader.read_all(), origin), release=release)
 
 
 def _batches(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Literal
 from sampletables.atomic import StrPath
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.pipeline.corpus.corpus import Corpus
-from sampletables.pipeline.corpus.finding import find
+from sampletables.pipeline.corpus.emptiness import warn_if_empty
+from sampletables.pipeline.corpus.finding import find, reusable, sources_of
 from sampletables.pipeline.corpus.index import is_index
 from sampletables.pipeline.corpus.merging import Labels, require_labels
+from sampletables.pipeline.corpus.origin import origin_of
 from sampletables.pipeline.corpus.scanning import Parts
 from sampletables.pipeline.jobs.files import Files, list_files
 from sampletables.pipeline.jobs.indexing import run_index
@@ -81,8 +83,13 @@ class Jobs:
         if isinstance(source, str | os.PathLike) and is_index(source):
             return Corpus.load(source, root=root)
         earlier = previous._catalog if isinstance(previous, Corpus) else previous
-        catalog = run_index(self._runner, Parts(find(source, root), earlier, frame_period, limits), labels)
-        return None if catalog is None else Corpus(catalog)
+        given = reusable(source)
+        parts = Parts(find(given, root), earlier, frame_period, limits)
+        origin = origin_of(sources_of(given), parts.listing.root, labels, frame_period, limits)
+        if (catalog := run_index(self._runner, parts, labels, origin)) is None:
+            return None
+        warn_if_empty(catalog, given)
+        return Corpus(catalog)
 
     def verify(
         self,

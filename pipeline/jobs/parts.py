@@ -1,7 +1,9 @@
 """A finished part on disk: an Arrow IPC file that appears whole or not at all."""
 
+import io
 import json
-from typing import Any
+import os
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
@@ -13,8 +15,42 @@ PART_VERSION = 1
 _METADATA_KEY = b"sampletables.part"
 
 
-def write_part(path: str, outcome: Outcome, receipt: Receipt, *, durable: bool = True) -> None:
-    """A part that nobody else can see, and that no later run will, need not be `durable`."""
+def write_part(path: str, outcome: Outcome, receipt: Receipt) -> None:
+    with atomic_output(path) as file:
+        file.write(_encode(outcome, receipt))
+
+
+def read_part(path: str) -> tuple[Outcome, Receipt]:
+    with open(path, "rb") as file:
+        return _decode(file.read(), path)
+
+
+def find_part(path: str) -> tuple[Outcome, Receipt] | None:
+    """A damaged part counts as not done."""
+    try:
+        return read_part(path)
+    except (FileNotFoundError, MalformedError):
+        return None
+
+
+class PassingParts:
+    """Parts that no later run will need, in one `file` with no name, which not even a kill leaves behind."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._places: dict[int, tuple[int, int]] = {}
+
+    def add(self, number: int, outcome: Outcome, receipt: Receipt) -> None:
+        offset = self._file.seek(0, os.SEEK_END)
+        self._places[number] = offset, self._file.write(_encode(outcome, receipt))
+
+    def outcome(self, number: int) -> Outcome:
+        offset, size = self._places[number]
+        self._file.seek(offset)
+        return _decode(self._file.read(size), "a temporary file")[0]
+
+
+def _encode(outcome: Outcome, receipt: Receipt) -> memoryview:
     metadata = {
         "version": PART_VERSION,
         **receipt._asdict(),
@@ -22,16 +58,13 @@ def write_part(path: str, outcome: Outcome, receipt: Receipt, *, durable: bool =
         "facts": outcome.facts,
     }
     table = outcome.table.replace_schema_metadata({_METADATA_KEY: json.dumps(metadata)})
-    with (
-        atomic_output(path) if durable else open(path, "wb") as file,
-        pa.ipc.new_file(file, table.schema) as writer,
-    ):
+    data = io.BytesIO()
+    with pa.ipc.new_file(data, table.schema) as writer:
         writer.write_table(table)
+    return data.getbuffer()
 
 
-def read_part(path: str) -> tuple[Outcome, Receipt]:
-    with open(path, "rb") as file:
-        data = file.read()
+def _decode(data: bytes, path: str) -> tuple[Outcome, Receipt]:
     try:
         reader = pa.ipc.open_file(data, options=pa.ipc.IpcReadOptions(use_threads=False))
         metadata: dict[str, Any] = json.loads(reader.schema.metadata[_METADATA_KEY])
@@ -47,11 +80,3 @@ def read_part(path: str) -> tuple[Outcome, Receipt]:
         )
     except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
         raise MalformedError(f"{path}: the part is damaged ({error}); run the job again") from None
-
-
-def find_part(path: str) -> tuple[Outcome, Receipt] | None:
-    """A damaged part counts as not done."""
-    try:
-        return read_part(path)
-    except (FileNotFoundError, MalformedError):
-        return None

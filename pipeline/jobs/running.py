@@ -4,13 +4,13 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from importlib.metadata import version
 
+from sampletables.pipeline.corpus.catalog import this_release
 from sampletables.pipeline.corpus.pools import as_finished
-from sampletables.pipeline.jobs.parts import find_part, read_part, write_part
-from sampletables.pipeline.jobs.tasks import Order, Outcome, Task, digest, perform, state_of
+from sampletables.pipeline.jobs.parts import PassingParts, find_part, read_part, write_part
+from sampletables.pipeline.jobs.tasks import Order, Outcome, Receipt, Task, digest, perform, state_of
 
 #: Gives the outcome of the part with a number.
 Outcomes = Callable[[int], Outcome]
@@ -40,30 +40,36 @@ class Runner:
     @contextmanager
     def run(self, kind: str, count: int, task: Callable[[int], Task]) -> Iterator[Outcomes | None]:
         """Yields the outcomes of all `count` parts, or None while some of another rank's are missing."""
-        with ExitStack() as stack:
-            folder = self.work_dir or stack.enter_context(tempfile.TemporaryDirectory(prefix="sampletables-"))
-            os.makedirs(folder, exist_ok=True)
-            # Named by what they hold, so that parts of other jobs, settings or releases are never taken.
-            release = version("sampletables")
-            names = (digest([release, task(n).identity()]) if self.work_dir else n for n in range(count))
-            paths = [os.path.join(folder, f"{kind}-{name}.arrow") for name in names]
-            mine = range(self.rank, count, self.world_size)
-            ran = self._run_share(mine, task, paths)
-            missing = _count_missing([n for n in range(count) if n not in mine], task, paths)
-            self.tally = Tally(count, ran, len(mine) - ran, missing)
-            yield None if missing else lambda number: read_part(paths[number])[0]
-
-    def _run_share(self, mine: range, task: Callable[[int], Task], paths: list[str]) -> int:
-        kept, ran = self.work_dir is not None, 0
+        if self.work_dir is None:
+            with tempfile.TemporaryFile() as file:
+                parts = PassingParts(file)
+                ran = self._run_share(range(count), lambda n: Order(task(n), None, False), parts.add)
+                self.tally = Tally(count, ran)
+                yield parts.outcome
+            return
+        os.makedirs(self.work_dir, exist_ok=True)
+        # Named by what they hold, so that parts of other jobs, settings or releases are never taken.
+        names = (digest([this_release(), task(number).identity()]) for number in range(count))
+        paths = [os.path.join(self.work_dir, f"{kind}-{name}.arrow") for name in names]
 
         def order(number: int) -> Order:
-            found = find_part(paths[number]) if kept else None
-            return Order(task(number), found[1] if found and found[0].settled else None, kept)
+            found = find_part(paths[number])
+            return Order(task(number), found[1] if found and found[0].settled else None, True)
 
+        mine = range(self.rank, count, self.world_size)
+        ran = self._run_share(mine, order, lambda n, outcome, receipt: write_part(paths[n], outcome, receipt))
+        missing = _count_missing([n for n in range(count) if n not in mine], task, paths)
+        self.tally = Tally(count, ran, len(mine) - ran, missing)
+        yield None if missing else lambda number: read_part(paths[number])[0]
+
+    def _run_share(
+        self, mine: range, order: Callable[[int], Order], keep: Callable[[int, Outcome, Receipt], None]
+    ) -> int:
+        ran = 0
         with closing(as_finished(perform, map(order, mine), self.executor)) as finished:
             for done, (position, result) in enumerate(finished, 1):
                 if result is not None:
-                    write_part(paths[mine[position]], *result, durable=kept)
+                    keep(mine[position], *result)
                     ran += 1
                 if self.progress:
                     self.progress(done, len(mine))

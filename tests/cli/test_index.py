@@ -45,34 +45,6 @@ def test_several_indexes_and_manifests_are_concatenated(words, tmp_path):
     assert Corpus.load(tmp_path / "index").column("label") == ["no"] + ["yes"] * 6
 
 
-def test_an_index_of_the_same_corpus_is_brought_up_to_date(words, tmp_path):
-    run("index", words, "-o", tmp_path / "index")
-    write_wav(words / "new.wav", 5)
-    assert run("index", words, "-o", tmp_path / "index").exit_code == 0
-    assert len(Corpus.load(tmp_path / "index")) == 13
-
-
-@pytest.mark.parametrize(
-    "write",
-    [
-        lambda corpus, path: path.write_text("precious"),
-        lambda corpus, path: Corpus.scan(f"{corpus.root}/no").save(path),
-        lambda corpus, path: corpus.split(seconds=0.05).save(path),
-        lambda corpus, path: corpus.join(dict.fromkeys(corpus.column("key"), "x"), name="text").save(path),
-    ],
-    ids=["another file", "another corpus", "a split", "a join"],
-)
-def test_anything_else_is_replaced_only_with_force(words, tmp_path, write):
-    write(Corpus.scan(words), tmp_path / "index")
-    before = (tmp_path / "index").read_bytes()
-    result = run("index", words, "-o", tmp_path / "index")
-    assert (
-        result.exit_code == 1 and "--force" in result.stderr and (tmp_path / "index").read_bytes() == before
-    )
-    assert run("index", words, "-o", tmp_path / "index", "--force").exit_code == 0
-    assert Corpus.load(tmp_path / "index").table == Corpus.scan(words).table
-
-
 def test_info_totals_a_folder_an_index_or_a_manifest(words, tmp_path, capsys):
     run("index", words, "-o", tmp_path / "index")
     (words / "list.csv").write_text("\n".join(["path", *Corpus.scan(words).column("path")]))
@@ -94,3 +66,17 @@ def test_a_media_file_is_no_corpus_whatever_its_name(tmp_path):
     assert not corpus_summary.is_corpus(str(write_wav(tmp_path / "a.wav", 5).rename(tmp_path / "a.txt")))
     assert not corpus_summary.is_corpus(str(tmp_path / "missing.csv"))
     assert all(is_listing_file(f"list{suffix}") for suffix in corpus_summary._LISTING_SUFFIXES)
+
+
+def test_labels_and_warnings_are_printed_as_text(tmp_path):
+    write_wav(tmp_path / "words/\x1b[31mred/a.wav", 5)
+    (tmp_path / "list.csv").write_text("path,\x1b[2J start\nwords/\x1b[31mred/a.wav,1\n")
+    result = CliRunner().invoke(main, ["info", str(tmp_path / "list.csv"), "--by", "label"], color=True)
+    assert "\x1b[31m" not in result.stdout and "\\x1b[31mred" in result.stdout
+    assert result.stderr.startswith("warning: ") and result.stderr[:-1].isprintable()
+
+
+def test_a_folder_with_nothing_to_index_is_told_what_it_holds(tmp_path):
+    (tmp_path / "cover.jpg").touch()
+    result = run("index", tmp_path, "-o", tmp_path / "index")
+    assert result.exit_code == 1 and "1 .jpg" in result.stderr and not (tmp_path / "index").exists()

@@ -1,5 +1,6 @@
 """Finding files, indexing them, and keeping an index up to date."""
 
+import itertools
 import os
 import pickle
 import shutil
@@ -13,7 +14,8 @@ import pytest
 
 import sampletables as st
 from sampletables.pipeline import Corpus
-from sampletables.pipeline.corpus import packed, probing
+from sampletables.pipeline.corpus import merging, packed, probing
+from tests.pipeline.corpus.first_release import save_as_first_release
 from tests.support.corpora import write_wav, write_words
 from tests.support.encode import AudioSpec, VideoSpec, encode
 
@@ -108,7 +110,9 @@ def test_any_executor_gives_the_same_corpus_and_reports_progress(words):
     paths, calls, threads = sorted(words.rglob("*.wav")) * 25, [], threading.active_count()
     alone = Corpus.scan(paths, workers=0)
     assert Corpus.scan(paths, progress=lambda *call: calls.append(call)).table == alone.table
-    assert calls == [(128, 300), (256, 300), (300, 300)] and threading.active_count() == threads
+    done, totals = zip((0, 300), *calls, strict=True)
+    assert sorted(after - before for before, after in itertools.pairwise(done)) == [44, 128, 128]
+    assert set(totals) == {300} and threading.active_count() == threads
     with ProcessPoolExecutor(1, get_context("spawn")) as executor:
         assert Corpus.scan(paths, executor=executor).table == alone.table
     assert len(set(alone.column("key"))) == 300
@@ -184,6 +188,31 @@ def test_an_index_of_segments_is_reused_only_for_the_same_segments(words, opened
     )
 
 
+def test_what_another_release_set_aside_is_tried_again(words, tmp_path, monkeypatch):
+    def refuse(source, **options):
+        if source.name.endswith("00_a.wav"):
+            raise st.UnsupportedError("has a form that this release does not read")
+        return st.open(source, **options)
+
+    with monkeypatch.context() as earlier:
+        earlier.setattr(probing, "open_media", refuse)
+        earlier.setattr(merging, "this_release", lambda: "0.0.1")
+        Corpus.scan(words).save(tmp_path / "index.arrow")
+    Corpus.load(tmp_path / "index.arrow")[1:].save(tmp_path / "subset.arrow")
+    for name in ("index.arrow", "subset.arrow"):
+        updated = Corpus.scan(words, previous=tmp_path / name)
+        assert (len(updated), updated.rejected) == (12, ())
+
+
+def test_only_what_the_first_release_may_have_misread_is_read_again(words, tmp_path, opened):
+    (words / "bad.wav").write_text("no sound")
+    write_wav(words / "wide.wav", 5, subtype="PCM_32")
+    save_as_first_release(Corpus.scan(words), tmp_path / "index.arrow")
+    opened.clear()
+    Corpus.scan(words, previous=tmp_path / "index.arrow")
+    assert sorted(opened) == ["bad.wav", "wide.wav"]
+
+
 @pytest.mark.parametrize("keep", [0, 5, 100, -20])
 def test_a_damaged_index_is_named(words, tmp_path, keep):
     Corpus.scan(words).save(tmp_path / "index.arrow")
@@ -201,7 +230,8 @@ def test_an_index_of_a_later_version_is_refused(words, tmp_path):
 
 
 def test_an_empty_corpus_can_be_saved_summarised_and_split(tmp_path):
-    Corpus.scan(tmp_path).save(tmp_path / "index.arrow")
+    with pytest.warns(UserWarning, match="no items; it has no files"):
+        Corpus.scan(tmp_path).save(tmp_path / "index.arrow")
     empty = Corpus.load(tmp_path / "index.arrow")
     assert (
         len(empty.split(seconds=1))
@@ -217,3 +247,10 @@ def test_a_long_listing_keeps_the_order_of_its_paths(tmp_path, monkeypatch):
     for length, name in enumerate(names, 1):
         write_wav(tmp_path / name, length)
     assert names == sorted(names) and Corpus.scan(tmp_path).column("num_samples") == list(range(1, 9))
+
+
+def test_a_mapped_index_outlives_its_replacement_by_save(words, tmp_path):
+    Corpus.scan(words).save(tmp_path / "index.arrow")
+    mapped = Corpus.load(tmp_path / "index.arrow")
+    mapped[:1].save(tmp_path / "index.arrow")
+    assert mapped.column("num_samples") == list(range(400, 1600, 100))

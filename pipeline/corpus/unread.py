@@ -1,0 +1,31 @@
+"""Media files that a scan does not take as items, so that it can say why and not just omit them."""
+
+from sampletables.errors import StoreError, UnsupportedError
+from sampletables.foreign import refuse_foreign
+from sampletables.source import HEAD_BYTES
+from sampletables.stores.listing import first_bytes
+
+# These are only ever set aside. As items, they would change the keys of converted files beside them.
+UNREAD_SUFFIXES = frozenset(
+    {".ts", ".mts", ".m2ts", ".m4s", ".flv", ".mpg", ".mpeg", ".vob", ".wmv", ".asf", ".mxf", ".dv"}
+    | {".sph", ".nist", ".au", ".snd", ".caf", ".aifc", ".wma", ".oga", ".mka", ".mp2", ".ac3", ".amr"}
+    | {".ape", ".wv", ".spx"}
+)
+
+
+def why_unread(name: str, head: bytes) -> str:
+    """Names the format and its remedy, where the first bytes show it."""
+    try:
+        refuse_foreign(name, head)
+    except UnsupportedError as error:
+        return str(error).removeprefix(f"{name}: ")
+    return "is not named as an MP4 or WAV file; convert it with ffmpeg, or rename it if it is one"
+
+
+def why_file_is_unread(location: str) -> str:
+    try:
+        return why_unread(location, first_bytes(location, HEAD_BYTES))
+    except StoreError:
+        raise
+    except OSError as error:
+        return error.strerror or str(error)
