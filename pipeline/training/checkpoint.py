@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch.nn.parallel import DistributedDataParallel
+from torch.nn.parameter import is_lazy
 
 from sampletables.atomic import StrPath
 from sampletables.pipeline.features.label_map import LabelMap
@@ -14,8 +14,9 @@ from sampletables.pipeline.loading.loader import Loader
 from sampletables.pipeline.loading.state import position_in
 from sampletables.pipeline.training import checkpoint_file, generators
 from sampletables.pipeline.training.checkpoint_file import CheckpointError
-from sampletables.pipeline.training.nested import map_leaves
 from sampletables.pipeline.training.ranks import Ranks
+
+_LAZY = "lazy"
 
 
 def save_checkpoint(path: StrPath, parts: Mapping[str, Any]) -> None:
@@ -24,14 +25,20 @@ def save_checkpoint(path: StrPath, parts: Mapping[str, Any]) -> None:
     A part is a random generator or has a `state_dict`: a model, optimiser, scheduler, `Loader` and so on.
     In a process group every rank must call this, and the first one writes.
     """
+    write_parts(path, parts, changes={})
+
+
+def write_parts(path: StrPath, parts: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
+    """`changes` is the state of a trainer's `Changes`."""
     ranks, parts = Ranks.current(), _unwrapped(parts)
     own = {name: generators.state_of(p) for name, p in parts.items() if isinstance(p, generators.Generator)}
     contents = {
         "version": checkpoint_file.VERSION,
-        "parts": {name: _plain(part.state_dict()) for name, part in parts.items() if name not in own},
+        "parts": {name: _state(part) for name, part in parts.items() if name not in own},
         "forms": {name: _form(part) for name, part in parts.items()},
         "label_maps": {name: _labels(part) for name, part in parts.items() if isinstance(part, Loader)},
         "ranks": ranks.gather({"globals": generators.global_states(), "parts": own}),
+        "changes": changes,
     }
     error = None
     if not ranks.rank:
@@ -50,7 +57,14 @@ def load_checkpoint(path: StrPath, parts: Mapping[str, Any], *, resume: bool = T
     To resume, `parts` must name all that was saved, and the global random generators are restored too.
     With `resume=False` it may name some, such as only the model, and nothing else is touched.
     """
-    contents, parts, rank = checkpoint_file.read(path), _unwrapped(parts), Ranks.current().rank
+    return restore_parts(path, checkpoint_file.read(path), parts, resume=resume)
+
+
+def restore_parts(
+    path: StrPath, contents: dict[str, Any], parts: Mapping[str, Any], *, resume: bool
+) -> dict[str, LabelMap]:
+    """`contents` is what was read from `path`."""
+    parts, rank = _unwrapped(parts), Ranks.current().rank
     try:
         if set(parts) - set(contents["forms"]) or (resume and set(contents["forms"]) - set(parts)):
             advice = (
@@ -64,7 +78,9 @@ def load_checkpoint(path: StrPath, parts: Mapping[str, Any], *, resume: bool = T
     # Ranks that the saved run did not have keep their generators as they are.
     own = contents["ranks"][rank] if rank < len(contents["ranks"]) else None
     for name, part in parts.items():
-        if not isinstance(part, generators.Generator):
+        if isinstance(part, torch.nn.Module):
+            _load_model(part, contents["parts"][name])
+        elif not isinstance(part, generators.Generator):
             part.load_state_dict(contents["parts"][name])
         elif own:
             generators.restore(part, own["parts"][name])
@@ -88,9 +104,21 @@ def _unwrapped(parts: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
-def _plain(state: Any) -> Any:
-    """A schedule written with numpy leaves its scalars in the optimiser."""
-    return map_leaves(lambda value: value.item() if isinstance(value, np.generic) else value, state)
+def _state(part: Any) -> Any:
+    """A lazy layer that was never called has no tensors to save."""
+    state = part.state_dict()
+    if isinstance(part, torch.nn.Module):
+        for name in [name for name, value in state.items() if is_lazy(value)]:
+            del state[name]
+    return state
+
+
+def _load_model(model: torch.nn.Module, state: dict[str, Any]) -> None:
+    """Lazy tensors take their shapes from `state`, and those that it lacks stay lazy."""
+    for name, value in model.state_dict().items():
+        if is_lazy(value):
+            state.setdefault(name, value)
+    model.load_state_dict(state)
 
 
 def _labels(loader: Loader) -> dict[str, list[str]]:
@@ -108,6 +136,8 @@ def _form(part: Any) -> dict[str, str]:
 
 
 def _shape(value: Any) -> str:
+    if is_lazy(value):
+        return _LAZY
     return str(tuple(value.shape)) if isinstance(value, torch.Tensor) else "no tensor"
 
 
@@ -115,10 +145,13 @@ def _check(name: str, part: Any, contents: dict[str, Any]) -> None:
     """Raise before anything is changed."""
     saved, form = contents["forms"][name], _form(part)
     for key in saved | form:
-        if saved.get(key) != form.get(key):
+        if saved.get(key) != form.get(key) and not (key in saved and form.get(key) == _LAZY):
+            advice = "restore it, or start a new run with another file"
+            if isinstance(part, torch.optim.Optimizer) and key not in saved:
+                advice = "add a parameter group in a callback, or go on without loading, in another file"
             raise ValueError(
                 f"in {name!r}, {key} was {saved.get(key, 'absent')} and is now {form.get(key, 'absent')}; "
-                "restore it, or start a new run with another file"
+                f"{advice}"
             )
     if isinstance(part, Loader):
         for stream, labels in _labels(part).items():

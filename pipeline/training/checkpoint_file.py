@@ -4,14 +4,17 @@ import hashlib
 import mmap
 import os
 import re
+import sys
+import traceback
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
 from sampletables.atomic import StrPath, atomic_output
+from sampletables.pipeline.training import numpy_values
 
-VERSION = 1
+VERSION = 2
 _COMMENT = re.compile(rb"sampletables checkpoint, version (\d+), sha256 ([0-9a-f]{64})\Z")
 _DIGITS = 64
 
@@ -23,12 +26,12 @@ class CheckpointError(ValueError):
 def write(path: StrPath, contents: dict[str, Any]) -> None:
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with atomic_output(path) as file:
-        torch.save(contents, file)
+        _save(numpy_values.pack(contents), file)
         file.flush()
         if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(file.name):
             raise CheckpointError(
                 f"{os.fspath(path)}: a state holds {', '.join(sorted(unsafe))}, which weights_only=True "
-                "would not load; keep only tensors, numbers, text, lists and dicts in it"
+                "would not load; keep only tensors, arrays, numbers, text, lists and dicts in it"
             )
         # A zip ends with the length of its comment, which torch leaves empty.
         comment = f"sampletables checkpoint, version {VERSION}, sha256 ".encode()
@@ -48,7 +51,7 @@ def read(path: StrPath) -> dict[str, Any]:
             raise CheckpointError(
                 f"{name}: is cut short, or is not a sampletables checkpoint; restore it from a copy"
             )
-        if int(comment[1]) != VERSION:
+        if not 1 <= int(comment[1]) <= VERSION:
             raise CheckpointError(
                 f"{name}: is a checkpoint of version {int(comment[1])}; upgrade sampletables"
             )
@@ -56,5 +59,23 @@ def read(path: StrPath) -> dict[str, Any]:
             if hashlib.sha256(covered).hexdigest().encode() != comment[2]:
                 raise CheckpointError(f"{name}: is damaged: its checksum is wrong; restore it from a copy")
         file.seek(0)
-        contents: dict[str, Any] = torch.load(file, map_location="cpu", weights_only=True)
+        packed = torch.load(file, map_location="cpu", weights_only=True)
+    contents: dict[str, Any] = numpy_values.unpack(packed)
     return contents
+
+
+def _save(contents: dict[str, Any], file: BinaryIO) -> None:
+    """When a write fails or is interrupted, torch still ends the zip, and its own error hides the cause."""
+    being_handled = sys.exception()  # Such as Ctrl-C, by a program that saves on its way out.
+    try:
+        torch.save(contents, file)
+    except BaseException as error:
+        cause = error
+        while cause.__context__ is not None and cause.__context__ is not being_handled:
+            cause = cause.__context__
+        # These frames may hold torch's writer, which aborts the process if it outlives the open file.
+        traceback.clear_frames(error.__traceback__)
+        traceback.clear_frames(cause.__traceback__)
+        if isinstance(error, RuntimeError) and cause is not error:
+            raise cause from None
+        raise

@@ -8,6 +8,7 @@ import torch
 
 from sampletables.pipeline.loading.loader import Loader
 from sampletables.pipeline.training.forward import Forward, Precision, add_sums
+from sampletables.pipeline.training.lazy import lazy_names, make_lazy_layers
 from sampletables.pipeline.training.measures import Measure, Result, Totals, named_measures
 from sampletables.pipeline.training.ranks import Ranks, place
 
@@ -52,21 +53,21 @@ class Evaluator:
 def evaluate(forward: Forward, loader: Loader) -> Result:
     ranks = Ranks.join(forward.device) if loader.world_size > 1 else Ranks()
     ranks.require_share(loader)
-    ranks.share_buffers(forward.model)
-    modes = {module: module.training for module in forward.model.modules()}
+    # The first rank's running statistics are those that a checkpoint keeps.
+    ranks.share(dict(forward.model.named_buffers()))
+    lazy = ranks.size > 1 and any(ranks.gather(lazy_names(forward.model)))
     start, state, totals = {**loader.state_dict(), "step": 0}, forward.new_state(), Totals()
     loader.load_state_dict(start)
-    forward.model.eval()
     try:
-        with torch.no_grad():
+        with forward.evaluating():
             for batch in loader:
+                if lazy:
+                    lazy = bool(make_lazy_layers(forward, batch, ranks))
                 totals.add(forward.counted(batch))
                 for part in forward.micro_batches(batch):
                     add_sums(totals, forward.run(part, state)[1])
     finally:
         loader.load_state_dict(start)
-        for module, training in modes.items():
-            module.training = training
     result = Result(**totals.over_ranks(ranks.sum).means())
     if not ranks.rank and not (result.num_samples and forward.measures):
         _log.warning("the evaluation has nothing to average: %s", result)

@@ -1,6 +1,7 @@
 """Running a model and its measures on a batch, as training and evaluation both do."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -33,6 +34,18 @@ class Forward:
 
     def new_state(self) -> RecurrentState | None:
         return RecurrentState(self.initial_state, axis=self.state_axis) if self.initial_state else None
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """In eval mode and without gradients. Afterwards each layer has its own mode again."""
+        modes = {module: module.training for module in self.model.modules()}
+        self.model.eval()
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            for module, training in modes.items():
+                module.training = training
 
     def counted(self, batch: Batch) -> Totals:
         """This rank's counts, with sums of zero."""

@@ -31,11 +31,14 @@ def restore(generator: Generator, state: Any) -> None:
 def global_states() -> dict[str, Any]:
     """Those that dropout, `random` and `numpy.random` draw from in this process."""
     on_gpu = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    on_xpu = torch.xpu.is_initialized()  # type: ignore[no-untyped-call]
     return {
         "python": random.getstate(),
         "numpy": _without_arrays(np.random.get_state(legacy=False)),
         "torch": torch.get_rng_state(),
         "cuda": torch.cuda.get_rng_state() if on_gpu else None,
+        "mps": torch.mps.get_rng_state() if torch.mps.is_available() else None,
+        "xpu": torch.xpu.get_rng_state() if on_xpu else None,
     }
 
 
@@ -43,8 +46,10 @@ def restore_globals(states: dict[str, Any]) -> None:
     random.setstate(states["python"])
     np.random.set_state(states["numpy"])
     torch.set_rng_state(states["torch"])
-    if states["cuda"] is not None and torch.cuda.is_available():
-        torch.cuda.set_rng_state(states["cuda"])
+    for name, device in {"cuda": torch.cuda, "mps": torch.mps, "xpu": torch.xpu}.items():
+        # A checkpoint of version 1 has only "cuda".
+        if states.get(name) is not None and device.is_available():
+            device.set_rng_state(states[name])
 
 
 def _without_arrays(state: Any) -> Any:

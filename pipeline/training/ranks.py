@@ -2,11 +2,13 @@
 
 import atexit
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.nn.parameter import is_lazy
 
 from sampletables.errors import DeviceError
 from sampletables.pipeline.loading.loader import Loader
@@ -59,12 +61,18 @@ class Ranks:
                 f"pass the loader rank={self.rank}, world_size={self.size}"
             )
 
+    def require_backend(self, device: torch.device) -> None:
+        if device.type not in _device_types():
+            raise DeviceError(
+                f"the model is on {device}, but the process group has only {dist.get_backend_config()}; "
+                'move the model with device=, or call init_process_group("gloo") to train on the CPU'
+            )
+
     def sum(self, values: list[float]) -> list[float]:
         """Each value, summed over the ranks in double precision."""
         if self.size == 1:
             return values
-        device = "cuda" if dist.get_backend() == "nccl" else "cpu"
-        totals = torch.tensor(values, dtype=torch.float64, device=device)
+        totals = torch.tensor(values, dtype=torch.float64, device=_carrier("cpu"))
         dist.all_reduce(totals)
         return totals.tolist()
 
@@ -75,10 +83,28 @@ class Ranks:
             dist.all_gather_object(values, value)
         return values
 
-    def share_buffers(self, model: torch.nn.Module) -> None:
-        """Give every rank the first one's running statistics, which are those that a checkpoint keeps."""
-        for buffer in model.buffers() if self.size > 1 else ():
-            dist.broadcast(buffer, 0)
+    def share(self, tensors: Mapping[str, torch.Tensor]) -> None:
+        """Give every rank the first one's values, apart from those that some rank's lazy layer lacks."""
+        if self.size == 1:
+            return
+        lacking = self.gather([name for name, tensor in tensors.items() if is_lazy(tensor)])
+        for name, tensor in tensors.items():
+            if not any(name in names for names in lacking):
+                carried = tensor.detach().to(_carrier(tensor.device.type)).contiguous()
+                dist.broadcast(carried, 0)
+                if carried.data_ptr() != tensor.data_ptr():
+                    tensor.detach().copy_(carried)
+
+
+def _device_types() -> list[str]:
+    """Those that the group has a backend for. On a GPU machine, a plain group has none for the CPU."""
+    return [pair.partition(":")[0] for pair in dist.get_backend_config().split(",")]
+
+
+def _carrier(preferred: str) -> str:
+    """The type of device on which the group can exchange a tensor."""
+    types = _device_types()
+    return preferred if preferred in types else types[0]
 
 
 def _leave() -> None:

@@ -60,8 +60,6 @@ class Step:
     def loss(self, part: TensorBatch) -> torch.Tensor:
         """A micro-batch's share of the step's mean loss."""
         output, sums = self._forward.run(part, self._state)
-        if torch.is_grad_enabled() and not sums[LOSS].requires_grad:
-            raise ValueError("the loss has no gradient; compute it from the model's output, with torch")
         self._ids += part.ids.tolist()
         self._keys += part.item_keys
         self._sums.append({name: rows.detach() for name, rows in sums.items()})

@@ -17,9 +17,12 @@ from sampletables.atomic import StrPath
 from sampletables.pipeline.loading.batch import Batch
 from sampletables.pipeline.loading.loader import Loader
 from sampletables.pipeline.settings import require_int
-from sampletables.pipeline.training.checkpoint import load_checkpoint, save_checkpoint
+from sampletables.pipeline.training import checkpoint_file
+from sampletables.pipeline.training.changes import Changes
+from sampletables.pipeline.training.checkpoint import restore_parts, write_parts
 from sampletables.pipeline.training.evaluator import evaluate
 from sampletables.pipeline.training.forward import Forward, Precision
+from sampletables.pipeline.training.lazy import make_lazy_layers
 from sampletables.pipeline.training.measures import LOSS, Measure, Result, Totals, named_measures
 from sampletables.pipeline.training.progress import Pace, Progress, progress_bar
 from sampletables.pipeline.training.ranks import Ranks, place
@@ -88,6 +91,9 @@ class Trainer:
         )
         scaled = precision == "float16"
         self._updates = Updates(model, optimizers, self.device, self._ranks, clip_norm, scaled=scaled)
+        self._changes = Changes(model, optimizers)
+        # The (epoch, step) to which the program last took the run, with `fit` or `load`.
+        self._reached: tuple[int, int] | None = None
         self._parts = {
             "model": model,
             "history": self._history,
@@ -111,12 +117,14 @@ class Trainer:
         """
         if not self.model.training:
             self.model.train()
+        self._changes.notice()
         totals, norm, updated = self._forward.counted(batch), None, False
         # Counted afresh, because the plan's global count does not know of other ranks' failures.
         [samples] = self._ranks.sum([totals.counts[LOSS]])
         step = Step(self._forward, self._state, totals, samples, outputs)
         parts = list(self._forward.micro_batches(batch))
         if samples:
+            self._updates.follow_changes(partial(make_lazy_layers, self._forward, batch, self._ranks))
             self._updates.backward([partial(step.loss, part) for part in parts])
         else:
             with torch.no_grad():  # Other measures may count other streams.
@@ -164,7 +172,7 @@ class Trainer:
                 raise ValueError("checkpoint_steps needs a file to save to; pass checkpoint=")
         self._ranks.require_share(loader)
         if checkpoint is not None and any(self._ranks.gather(os.path.exists(checkpoint))):
-            self.load(checkpoint, loader)
+            self._resume(checkpoint, loader)
         with loader, progress_bar(progress and not self.rank) as draw:
             while (epoch := loader.epoch) < epochs:
                 pace = Pace(loader)
@@ -181,6 +189,7 @@ class Trainer:
                     on_epoch(epoch, Result(**self._history.epochs.get(epoch, Totals()).means()))
                 if checkpoint is not None:
                     self.save(checkpoint, loader)
+        self._reached = epochs, 0
         return [Result(**totals.means()) for totals in self._history.epochs.values()]
 
     def evaluate(self, loader: Loader) -> Result:
@@ -189,11 +198,21 @@ class Trainer:
 
     def save(self, path: StrPath, loader: Loader) -> None:
         """Write a checkpoint of the whole run. Every rank must call this."""
-        save_checkpoint(path, {**self._parts, "loader": loader})
+        write_parts(path, {**self._parts, "loader": loader}, self._changes.state())
 
     def load(self, path: StrPath, loader: Loader) -> None:
         """Go on from a checkpoint, which may come from another world size or device."""
-        load_checkpoint(path, {**self._parts, "loader": loader})
+        contents = checkpoint_file.read(path)
+        with self._changes.repeating(contents.get("changes", {})):
+            restore_parts(path, contents, {**self._parts, "loader": loader}, resume=True)
+        self._reached = loader.epoch, loader.step
+
+    def _resume(self, path: StrPath, loader: Loader) -> None:
+        """If the run already stands where the file does, what the program has frozen since is the newer."""
+        reached, switches = self._reached, self._changes.switches()
+        self.load(path, loader)
+        if self._reached == reached:
+            self._changes.set_switches(switches)
 
 
 def _check_parts(

@@ -1,32 +1,14 @@
 """From a rank's share of the loss to one update: summing gradients over ranks, clipping and stepping."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import torch
-from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from sampletables.pipeline.settings import require_positive
 from sampletables.pipeline.training.ranks import Ranks
-
-
-class _Anchored(torch.nn.Module):
-    """What DDP wraps, so that a rank with no rows can join the reduction without running the model.
-
-    DDP reduces only if the backward pass reaches some parameter: `anchor` is always reached, and the rest
-    then count as zeros. `spare` never is, or DDP would advise against looking for unused parameters.
-    """
-
-    def __init__(self, model: torch.nn.Module, device: torch.device) -> None:
-        super().__init__()
-        self.model = model
-        self.anchor = torch.nn.Parameter(torch.zeros((), device=device))
-        self.spare = torch.nn.Parameter(torch.zeros((), device=device))
-
-    def forward(self, loss: Callable[[], torch.Tensor | float]) -> torch.Tensor:
-        return loss() + 0 * self.anchor
+from sampletables.pipeline.training.shared_model import Loss, SharedModel
 
 
 class Updates:
@@ -42,33 +24,41 @@ class Updates:
     ) -> None:
         if clip_norm is not None:
             require_positive("clip_norm", clip_norm)
-        self._model, self._optimizers, self._ranks, self._clip_norm = model, optimizers, ranks, clip_norm
-        parameters, own = self._parameters(), set(model.parameters())
-        if len(set(parameters)) < len(parameters):
-            raise ValueError("two optimisers update the same parameter; give each a part of the model")
-        if not own.issuperset(parameters):
-            raise ValueError(
-                "an optimiser has parameters that are not the model's, which no rank would share and no "
-                "checkpoint would keep; put them in the model"
-            )
+        self._model, self._optimizers, self._clip_norm = model, optimizers, clip_norm
+        self._checked: set[torch.Tensor] = set()
+        self._check_parameters()
+        for optimizer in optimizers:
+            _move_state(optimizer)
         self.scaler = torch.amp.GradScaler(device.type, enabled=scaled)
-        # Looking for unused parameters also fixes DDP's buckets, and with them the order of its additions,
-        # which would otherwise differ in the first step after a resume.
-        self._shared = (
-            DistributedDataParallel(_Anchored(model, device), find_unused_parameters=True)
-            if ranks.size > 1
-            else None
-        )
+        self._shared = SharedModel(model, self._parameters, device, ranks) if ranks.size > 1 else None
 
-    def backward(self, losses: Sequence[Callable[[], torch.Tensor | float]]) -> None:
+    def follow_changes(self, make_lazy_layers: Callable[[], list[str]]) -> None:
+        """Take in whatever was frozen, unfrozen or added since the last step. Every rank must call this."""
+        self._check_parameters()
+        if self._shared and self._shared.is_outdated():
+            if left := make_lazy_layers():
+                raise ValueError(
+                    f"the lazy tensors {left} were not reached by this step's rows in eval mode, so the "
+                    "ranks cannot share them; call their layers once before training, or remove them"
+                )
+            self._shared.wrap()
+
+    def backward(self, losses: Sequence[Loss]) -> None:
         """Set the gradients to those of the sum of `losses` over all ranks."""
         self._model.zero_grad()
-        shared = self._shared
-        for number, loss in enumerate(losses or [float], 1):
-            with shared.no_sync() if shared and number < len(losses) else nullcontext():
-                # DDP takes the mean over ranks.
-                value: Any = shared(loss) * self._ranks.size if shared else loss()
-                self.scaler.scale(value).backward()
+        for parameter in self._parameters():  # An optimiser may still have those of a replaced layer.
+            parameter.grad = None
+        if self._shared:
+            self._shared.backward(losses, self._backward)
+        else:
+            for loss in losses:
+                self._backward(loss())
+        # Only the whole step can tell: some rank's or micro-batch's rows may meet frozen layers alone.
+        if all(parameter.grad is None for parameter in self._model.parameters()):
+            raise ValueError(
+                "the loss has no gradient; compute it from the model's output, with torch, and leave "
+                "some of the layers that it uses unfrozen"
+            )
 
     def gradient_norm(self) -> torch.Tensor:
         """Before clipping. Call it once after each `backward`."""
@@ -87,7 +77,34 @@ class Updates:
         self.scaler.update()
         return finite
 
+    def _backward(self, loss: Any) -> None:
+        if loss.requires_grad:
+            self.scaler.scale(loss).backward()
+
+    def _check_parameters(self) -> None:
+        parameters = self._parameters()
+        if len(set(parameters)) < len(parameters):
+            raise ValueError("two optimisers update the same parameter; give each a part of the model")
+        new = set(parameters) - self._checked
+        if new and not new.issubset(self._model.parameters()):
+            raise ValueError(
+                "an optimiser has parameters that are not the model's, which no rank would share and no "
+                "checkpoint would keep; put them in the model"
+            )
+        self._checked |= new
+
     def _parameters(self) -> list[torch.Tensor]:
         return [
             p for optimizer in self._optimizers for group in optimizer.param_groups for p in group["params"]
         ]
+
+
+def _move_state(optimizer: Optimizer) -> None:
+    """Adagrad makes its state at once, so that stays behind when the model is moved. Loading places it."""
+    if any(
+        isinstance(value, torch.Tensor) and value.ndim and value.device != parameter.device
+        for group in optimizer.param_groups
+        for parameter in group["params"]
+        for value in optimizer.state.get(parameter, {}).values()
+    ):
+        optimizer.load_state_dict(optimizer.state_dict())

@@ -28,7 +28,7 @@ def test_torch_alone_loads_it_with_weights_only(path):
     model.load_state_dict(contents["parts"]["model"])
     assert np.array_equal(weights(model), weights(Net(seed=1)))
     assert contents["label_maps"]["loader"]["label"] == ["0", "1", "2"]
-    assert zipfile.ZipFile(path).comment.startswith(b"sampletables checkpoint, version 1, sha256 ")
+    assert zipfile.ZipFile(path).comment.startswith(b"sampletables checkpoint, version 2, sha256 ")
 
 
 def test_the_model_alone_loads_with_its_label_maps_and_leaves_the_generators(path):
@@ -71,8 +71,8 @@ def test_any_changed_byte_and_any_cut_is_refused(corpus, path):
 
 
 def test_a_later_version_is_refused_by_name(corpus, path):
-    path.write_bytes(path.read_bytes().replace(b"checkpoint, version 1", b"checkpoint, version 2"))
-    with pytest.raises(sp.CheckpointError, match="version 2; upgrade"):
+    path.write_bytes(path.read_bytes().replace(b"checkpoint, version 2", b"checkpoint, version 3"))
+    with pytest.raises(sp.CheckpointError, match="version 3; upgrade"):
         sp.load_checkpoint(path, parts_of(corpus))
 
 
