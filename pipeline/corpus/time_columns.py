@@ -1,6 +1,7 @@
 """Which of a manifest's columns give a segment's times, and in what unit."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ _HINTS_AT_AN_EDGE = re.compile(
     r"|^(from|to|in|out|t_?[012]|[tx]_?(min|max)|time|timestamp|timecode)(?![a-z0-9])"
 )
 _HINTS_AT_A_LENGTH = re.compile(r"(?<![a-z])(duration|dur|length|len)(?![a-z])")
-_NUMBER_OR_CLOCK = re.compile(r"[.,]?\d[\d.,:' \xa0\u202f]*(e[-+]?\d+|m?s|sec)?")
+_NUMBER_OR_CLOCK = re.compile(r"[-+]?[.,]?\d[\d.,:' ]*(e[-+]?\d+|m?s|sec)?", re.IGNORECASE)
 
 
 class TimeColumns(NamedTuple):
@@ -90,8 +91,8 @@ def _unit_of(title: str) -> str | None:
 
 def _holds_numbers(column: pa.ChunkedArray) -> bool:
     """Whether any of its first values is a number or a clock time, as a date or a word is not."""
-    values = column.drop_null()[:20].to_pylist()
-    return any(_NUMBER_OR_CLOCK.fullmatch(str(value).strip()) for value in values)
+    texts = (unicodedata.normalize("NFKC", str(value)) for value in column.drop_null()[:20].to_pylist())
+    return any(_NUMBER_OR_CLOCK.fullmatch(text.strip()) for text in texts)
 
 
 def _require_known_units(columns: TimeColumns, name: str) -> None:

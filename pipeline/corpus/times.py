@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from sampletables.errors import MalformedError
 
 _PER_SECOND = {"seconds": 1, "milliseconds": 1000}
+_PLAIN_FORM = {"seconds": "with a decimal point", "milliseconds": "with no decimals"}
 _CLOCK = re.compile(r"(?:([0-9]+):)?([0-9]+):([0-5]?[0-9](?:[.,][0-9]*)?)")
 # 1,250 is 1250 in one country and 1.25 in the next.
 _AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}")
@@ -30,10 +31,12 @@ def read_times(cells: Sequence[object], place: Callable[[int], str], unit: str) 
             continue
         text = str(text)
         ambiguous = _AMBIGUOUS.fullmatch(text)
-        if ambiguous and len(marks or {".", ambiguous[1]}) > 1:
+        # In text, a lone point is a decimal one among seconds; milliseconds seldom have decimals.
+        doubts_point = unit == "milliseconds" and isinstance(cells[row], str)
+        if ambiguous and len(marks or {".", "," if doubts_point else ambiguous[1]}) > 1:
             raise MalformedError(
                 f"{place(row)}: {text!r} could be {text.replace(',', '.')} or {re.sub('[.,]', '', text)} "
-                f"{unit}; write every time with a decimal point and no thousands mark"
+                f"{unit}; write every time {_PLAIN_FORM[unit]} and no thousands mark"
             )
         if (grouped := _GROUPED.fullmatch(text)) and not (ambiguous and ambiguous[1] in (marks or ".")):
             text = text.replace(grouped[1], "")

@@ -23,6 +23,7 @@ def piece(scan, header, row):
         ("Begin Time [sec],Duration (s)", "0.1,0.2"),
         ("startTime,endTime", "0.1,0.3"),
         ("start_ms,end_ms,duration", "100,300,1"),
+        ("start_ms,end_ms", "1.00E+02,3.00E+02"),
         ("offset_ms,duration_ms", "100,200"),
         ("Start (ms),End (s)", "100,0.3"),
         ("start_ms,end_ms", "00:00.100,00:00.300"),
@@ -34,8 +35,8 @@ def test_each_spelling_gives_the_segment(scan, header, row):
 
 
 def test_milliseconds_may_be_json_numbers(scan):
-    [item] = scan('{"path": "wav/a.wav", "startMs": 100, "endMs": 300}', "list.jsonl")
-    assert (item.start, item.end) == (0.1, 0.3)
+    [item] = scan('{"path": "wav/a.wav", "startMs": 100.125, "endMs": 300}', "list.jsonl")
+    assert (item.start, item.end) == (0.100125, 0.3)
 
 
 @pytest.mark.parametrize(
@@ -79,3 +80,8 @@ def test_other_columns_cut_nothing_and_cause_no_warning(scan, header, row):
 def test_a_time_with_no_unit_beside_milliseconds_is_refused(scan):
     with pytest.raises(MalformedError, match="'start_ms' is in milliseconds, and 'duration' names no unit"):
         piece(scan, "start_ms,duration", "100,200")
+
+
+def test_a_point_that_may_mark_thousands_of_milliseconds_is_refused(scan):
+    with pytest.raises(MalformedError, match=r"'2\.250' could be 2\.250 or 2250 milliseconds"):
+        piece(scan, "start_ms,end_ms", "100,2.250")
