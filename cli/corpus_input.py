@@ -2,21 +2,24 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from sampletables.cli.output import progress_bar
 from sampletables.errors import MediaError, printable
 from sampletables.pipeline.corpus.corpus import Corpus
+from sampletables.pipeline.corpus.emptiness import EmptyScanWarning, files_held
 from sampletables.pipeline.corpus.finding import is_listing_file
 from sampletables.pipeline.corpus.index import is_index
 from sampletables.pipeline.corpus.pools import processes_on_demand
 from sampletables.pipeline.corpus.request import locate
 from sampletables.stores.locations import as_location
+
+_Result = TypeVar("_Result")
 
 _REJECTED_SHOWN = 20
 _MOST_PROCESSES = 16
@@ -46,7 +49,16 @@ def scan(sources: Sequence[str], *, workers: int | None = None, **options: Any) 
     """A long scan is shared among `workers` processes, by default one for each core."""
     with scanning_pool(workers) as executor, progress_bar("indexing") as update, refusals():
         options |= {"executor": executor, "progress": update}
-        return joined([Corpus.scan(source, **options) for source in separate_scans(sources)])
+        return joined(scan_each(sources, lambda source: Corpus.scan(source, **options)))
+
+
+def scan_each(sources: Sequence[str], scanner: Callable[[str | Sequence[str]], _Result]) -> list[_Result]:
+    """One of several scans may warn that it is empty. If the only one is, the command says so itself."""
+    scans = separate_scans(sources)
+    with warnings.catch_warnings():
+        if len(scans) == 1:
+            warnings.simplefilter("ignore", EmptyScanWarning)
+        return [scanner(source) for source in scans]
 
 
 def scanning_pool(workers: int | None) -> AbstractContextManager[Executor | None]:
@@ -67,11 +79,12 @@ def joined(corpora: list[Corpus]) -> Corpus:
 def require_items(corpus: Corpus, sources: Sequence[str]) -> Corpus:
     """Report what was set aside, and fail if that is everything."""
     lines = [f"{locate(corpus.root, path)}: {reason}" for path, reason in corpus.rejected]
-    if not len(corpus):
+    if not len(corpus) and lines:
         others = f" (and {len(lines) - 1} more files were set aside)" if len(lines) > 1 else ""
-        raise MediaError(
-            lines[0] + others if lines else f"{as_location(sources[0])}: holds no MP4, WAV or feature files"
-        )
+        raise MediaError(lines[0] + others)
+    if not len(corpus):
+        held = f"; {text}" if (text := files_held(sources)) else ""
+        raise MediaError(f"{as_location(sources[0])}: holds no MP4, WAV or feature files{held}")
     for line in lines[:_REJECTED_SHOWN]:
         click.echo(printable(f"set aside {line}"), err=True)
     if len(lines) > _REJECTED_SHOWN:

@@ -9,7 +9,14 @@ import click
 
 from sampletables.cli.cluster import open_jobs
 from sampletables.cli.cluster_options import cluster_options
-from sampletables.cli.corpus_input import joined, require_items, root_option, scanning_pool, separate_scans
+from sampletables.cli.corpus_input import (
+    joined,
+    require_items,
+    root_option,
+    scan_each,
+    scanning_pool,
+    separate_scans,
+)
 from sampletables.cli.output import echo
 from sampletables.errors import MediaError
 from sampletables.pipeline import Corpus
@@ -32,14 +39,14 @@ def command(sources: tuple[str, ...], output: str, root: str | None, force: bool
     """
     require_local(output)
     os.stat(os.path.dirname(output) or ".")  # Fail before hours of work, not after.
-    scans, previous = separate_scans(sources), _readable_index(output)
+    previous = _readable_index(output)
     # An index that is among the sources goes into the result, so nothing of it is lost.
-    whole_sources = [os.path.realpath(source) for source in scans if isinstance(source, str)]
+    whole_sources = [os.path.realpath(each) for each in separate_scans(sources) if isinstance(each, str)]
     force = force or (previous is not None and os.path.realpath(output) in whole_sources)
     if not force and os.path.lexists(output):
         _require_replaceable(output, None)
     with open_jobs("Indexing", scanning_pool, **cluster) as jobs:
-        results = [jobs.index(source, root=root, previous=previous) for source in scans]
+        results = scan_each(sources, lambda source: jobs.index(source, root=root, previous=previous))
         if len(corpora := [result for result in results if result is not None]) < len(results):
             return
         corpus = require_items(joined(corpora), sources)

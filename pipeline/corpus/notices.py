@@ -5,6 +5,6 @@ import warnings
 from sampletables.errors import printable
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[UserWarning] = UserWarning) -> None:
     """Python prints a warning as it is, so the names and cells in it are escaped here."""
-    warnings.warn(printable(message), stacklevel=2)
+    warnings.warn(printable(message), category, stacklevel=2)

@@ -79,4 +79,14 @@ def test_labels_and_warnings_are_printed_as_text(tmp_path):
 def test_a_folder_with_nothing_to_index_is_told_what_it_holds(tmp_path):
     (tmp_path / "cover.jpg").touch()
     result = run("index", tmp_path, "-o", tmp_path / "index")
-    assert result.exit_code == 1 and "1 .jpg" in result.stderr and not (tmp_path / "index").exists()
+    [line] = result.stderr.splitlines()
+    assert result.exit_code == 1 and "1 .jpg" in line and not (tmp_path / "index").exists()
+    [line] = run("info", tmp_path).stderr.splitlines()
+    assert line.startswith("warning: ") and "1 .jpg" in line
+
+
+def test_an_empty_manifest_among_others_is_warned_of(words, tmp_path):
+    (words / "a.csv").write_text("path\nno/00_a.wav\n")
+    (words / "b.csv").write_text("path\n")
+    result = run("index", words / "a.csv", words / "b.csv", "-o", tmp_path / "index")
+    assert result.exit_code == 0 and "b.csv: the scan found no items" in result.stderr
