@@ -124,14 +124,35 @@ class FileSource(Source):
 
 
 class _FileReader(Reader):
+    """Looks for a change after each read, so that it never returns bytes of another version of the file."""
+
+    source: FileSource
+
     def __init__(self, source: FileSource) -> None:
         self.source = source
         self._start = source.start
         self._descriptor = os.open(source.path, os.O_RDONLY)
-        status = os.fstat(self._descriptor)
-        if (status.st_size, status.st_mtime_ns) != source.stamp:
+        try:
+            self._require_unchanged()
+        except BaseException:
             self.close()
-            raise MalformedError(f"{source.name}: the file has changed since it was opened; open it again")
+            raise
+
+    def _require_unchanged(self) -> None:
+        status = os.fstat(self._descriptor)
+        if (status.st_size, status.st_mtime_ns) != self.source.stamp:
+            raise MalformedError(
+                f"{self.source.name}: the file has changed since it was opened; open it again"
+            )
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self.read_many([offset], [size])[0]
+
+    def read_many(self, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
+        try:
+            return [Reader.read(self, offset, size) for offset, size in zip(offsets, sizes, strict=True)]
+        finally:
+            self._require_unchanged()  # A change is also the true cause of a read that fell short.
 
     def fetch(self, offset: int, size: int) -> bytes:
         data = os.pread(self._descriptor, size, self._start + offset)
