@@ -83,8 +83,9 @@ class SampleTable:
             raise MalformedError(f"sample table: offsets must have one value for each of {len(self)} samples")
         names = (*Rows._fields[:-1], "entries", "start_dts")
         table = SampleTable(**{name: getattr(self, name) for name in names if name not in columns}, **columns)
-        table.open_entry_points, table.extra_boxes = self.open_entry_points, self.extra_boxes
-        return table
+        return self.from_rows(
+            table.rows, table.entries, table.start_dts, self.open_entry_points, self.extra_boxes, self.limits
+        )
 
     def __len__(self) -> int:
         return len(self.rows.sizes) if self.rows.counts is None else int(self.row_firsts[-1])
@@ -92,7 +93,7 @@ class SampleTable:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, SampleTable):
             return NotImplemented
-        heads = [(len(t), t.start_dts, [entry.raw for entry in t.entries]) for t in (self, other)]
+        heads = [(len(t), t.start_dts, list(map(_identity, t.entries))) for t in (self, other)]
         if heads[0] != heads[1]:
             return False
         ours, theirs = self.rows.split(other.row_firsts), other.rows.split(self.row_firsts)
@@ -249,6 +250,11 @@ class SampleTable:
             return row
         fitting = (source_bytes - int(rows.offsets[row])) // max(int(rows.sizes[row]), 1)
         return int(self.row_firsts[row]) + max(fitting, 0)
+
+
+def _identity(entry: Description) -> object:
+    """The stored bytes say all that the other fields do. An entry made by hand may have none."""
+    return (entry.codec, entry.raw) if entry.raw else entry
 
 
 def _column(name: str, values: ArrayLike, count: int, low: int, high: int) -> Ints:
