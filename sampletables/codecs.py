@@ -29,6 +29,9 @@ class Codec:
     joins: bool = False
 
 
+#: Cool Edit stores 32-bit floats on the scale of 16- or 24-bit integers. These are their full scales.
+SCALED_FLOATS = {"pcm_f16le": 2**15, "pcm_f24le": 2**23}
+
 _XDCAM = ",".join(f"xdv{c}" for c in "123456789abcdef") + ",xd54,xd55,xd59,xd5a,xd5b,xd5c,xd5d,xd5e,xd5f"
 _HDV = ",".join(f"hdv{c}" for c in "123456789a")
 # AC-3 fills empty bands with noise; this seeds it from the packet instead of from the history.
@@ -76,6 +79,7 @@ _AUDIO = (
     Codec("pcm_s8"),
     *(Codec(f"pcm_{kind}{bits}{order}") for kind in "su" for bits in (16, 24, 32) for order in ("le", "be")),
     *(Codec(f"pcm_{form}{order}") for form in ("s64", "f32", "f64") for order in ("le", "be")),
+    *(Codec(name) for name in SCALED_FLOATS),
 )
 _ROWS = _VIDEO + _AUDIO
 

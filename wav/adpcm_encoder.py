@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sampletables.description import Description
+from sampletables.interrupts import signals_held
 
 
 class AdpcmEncoder:
@@ -23,11 +24,16 @@ class AdpcmEncoder:
 
     def encode(self, samples: NDArray[np.int16]) -> bytes:
         """The blocks of (channels, samples), whose length is a multiple of the block's."""
-        blocks = []
-        for at in range(0, samples.shape[1], self._entry.block_samples):
-            block = samples[:, at : at + self._entry.block_samples]
-            planes = np.ascontiguousarray(block if self._planar else block.T.reshape(1, -1))
-            frame = av.AudioFrame.from_ndarray(planes, format=self._format, layout=self._layout)
-            frame.sample_rate = self._entry.sample_rate
-            blocks += [bytes(packet) for packet in self._codec.encode(frame)]
+        length = self._entry.block_samples
+        # PyAV raises and catches an exception for every block.
+        with signals_held():
+            blocks = [
+                self._encode_block(samples[:, at : at + length]) for at in range(0, samples.shape[1], length)
+            ]
         return b"".join(blocks)
+
+    def _encode_block(self, block: NDArray[np.int16]) -> bytes:
+        planes = np.ascontiguousarray(block if self._planar else block.T.reshape(1, -1))
+        frame = av.AudioFrame.from_ndarray(planes, format=self._format, layout=self._layout)
+        frame.sample_rate = self._entry.sample_rate
+        return b"".join(bytes(packet) for packet in self._codec.encode(frame))

@@ -3,11 +3,13 @@
 from dataclasses import replace
 from typing import BinaryIO, NamedTuple
 
+from sampletables.codecs import SCALED_FLOATS
 from sampletables.description import Description
 from sampletables.errors import UnsupportedError
 from sampletables.limits import DEFAULT_LIMITS
 from sampletables.media import Media
 from sampletables.source import BytesSource, FileSource, Source, StreamSource
+from sampletables.wav.bookmark import Tail
 from sampletables.wav.chunks import Chunk, ChunkFile
 from sampletables.wav.container import MetadataChunk, Position, kept_trailer
 from sampletables.wav.encodings import ENCODINGS, Encoding
@@ -58,6 +60,7 @@ def examine(file: BinaryIO, name: str) -> Existing:
         fact_follows=fact is None and ENCODINGS[encoding].tag != PCM,
         later_chunks=later_chunks,
         trailer=trailer.data if trailer else b"",
+        tail=Tail(min(layout.tail_start, chunks.size), min(chunks.stated_end, chunks.size), chunks.size),
         reach=source.size,
     )
     open_block = b""
@@ -86,7 +89,7 @@ def _encoding_of(media: Media) -> str:
     fmt = parse_fmt(entry.raw, media.container.form, media.name)
     bits = 8 * entry.block_bytes // entry.num_channels if entry.is_pcm else fmt.stored_bits
     encoding = next((name for name, known in ENCODINGS.items() if known == Encoding(fmt.tag, bits)), None)
-    if encoding is None or (entry.codec, bits) == ("pcm_s24le", 32):
+    if encoding is None or entry.codec in SCALED_FLOATS or (entry.codec, bits) == ("pcm_s24le", 32):
         raise UnsupportedError(
             f"{media.name}: cannot append to {entry.codec} in {bits} bits; we write {', '.join(ENCODINGS)}"
         )

@@ -20,6 +20,8 @@ from sampletables.wav.mpeg import find_frames
 _MPEG_SLACK_FRAMES = 4
 _PROBE_BYTES = 1 << 14
 _PROBES = 8
+# Floats on the scale of 24-bit integers may pass full scale, but not by 256 times.
+_LOUDEST_FLOAT = 2.0**31
 
 
 def read_track(
@@ -32,8 +34,8 @@ def read_track(
         rows = _runs(data.body, (entry.block_bytes, 1, frames))
         # Integer PCM needs no `fact`, and editors leave stale ones in it that no reader looks at.
         fact_is_right = fact in (None, frames) or fmt.tag == PCM
-        if entry.codec == "pcm_s32le" and fmt.stored_bits == 24 and _is_low_aligned(file, data):
-            entry = replace(entry, codec="pcm_s24le")
+        if entry.codec == "pcm_s32le" and fmt.stored_bits == 24:
+            entry = replace(entry, codec=_codec_of_24_bits_in_4_bytes(file, data))
     elif fmt.tag in BLOCK_CODECS:
         rows, count, fact_is_right = _block_rows(data, fmt, entry, fact)
     elif fmt.tag in MPEG_CODECS and (found := find_frames(file, data.body, data.end, limits)):
@@ -106,9 +108,18 @@ def _opaque_rows(file: ChunkFile, data: Chunk, fmt: Fmt, fact: int | None) -> tu
     return _runs(data.body, (size, length, blocks), (short_bytes, length, 1 if short_bytes else 0)), count
 
 
-def _is_low_aligned(file: ChunkFile, data: Chunk) -> bool:
-    """Whether 24 bits in four bytes fill the low three, as ALSA's do. The header is the same either way."""
+def _codec_of_24_bits_in_4_bytes(file: ChunkFile, data: Chunk) -> str:
+    """One header serves integers in the high three bytes, ALSA's in the low ones, and Cool Edit's floats."""
     size = min(data.size, file.size - data.body) // 4 * 4
     step = max(size // _PROBES // 4 * 4, _PROBE_BYTES)
     probed = b"".join(file.read(data.body + at, min(_PROBE_BYTES, size - at)) for at in range(0, size, step))
-    return any(probed[::4]) and not probed[3::4].strip(b"\0\xff")
+    if any(probed[::4]) and not probed[3::4].strip(b"\0\xff"):
+        return "pcm_s24le"
+    return "pcm_f24le" if _looks_like_floats(probed) else "pcm_s32le"
+
+
+def _looks_like_floats(probed: bytes) -> bool:
+    """Read as floats, small integers are far below 1 if positive, and huge or NaN if negative."""
+    levels = np.abs(np.frombuffer(probed, "<f4"))
+    levels = levels[levels != 0]
+    return bool(len(levels) and (levels < _LOUDEST_FLOAT).all() and (levels >= 1).mean() > 0.5)

@@ -108,7 +108,19 @@ def _pcm_codec(fmt: Fmt, form: Form, name: str) -> tuple[str, int]:
         )
     if fmt.tag == PCM and width == 1:
         return "pcm_u8", 1
+    if _is_cool_edit_float(fmt) and form.byteorder == "little":
+        return "pcm_f16le", 4
     return f"pcm_{'s' if fmt.tag == PCM else 'f'}{8 * width}{form.byteorder[0]}e", width
+
+
+def _is_cool_edit_float(fmt: Fmt) -> bool:
+    """Cool Edit labels its "16.8" floats as 32-bit integers, and tells them apart by two extra bytes."""
+    return (fmt.tag, fmt.stored_bits, fmt.block_align, fmt.extradata) == (
+        PCM,
+        32,
+        4 * fmt.num_channels,
+        b"\1\0",
+    )
 
 
 def samples_in_block(fmt: Fmt, size_bytes: int) -> int:

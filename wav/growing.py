@@ -7,6 +7,7 @@ import stat
 from dataclasses import dataclass
 from typing import BinaryIO
 
+from sampletables.wav.bookmark import BOOKMARK_BYTES, Bookmark, Tail
 from sampletables.wav.forms import ALL_ONES_32, DS64, RF64, RIFF, Form
 
 
@@ -30,6 +31,8 @@ class GrowingFile:
     #: Whole chunks after the audio, and bytes after the last chunk. They move along as the audio grows.
     later_chunks: bytes = b""
     trailer: bytes = b""
+    #: Where the file holds a whole copy of those now. None in a new file, which has neither.
+    tail: Tail | None = None
     #: How far bytes may have been written.
     reach: int = 0
 
@@ -59,18 +62,23 @@ class GrowingFile:
     def append(self, audio: bytes, num_samples: int, replacing_bytes: int = 0) -> None:
         """Add `audio`, over the last `replacing_bytes`. If that fails, the counts stay as they were."""
         kept = self.audio_bytes - replacing_bytes
-        if self.seekable:
-            after = (
-                self._after_audio(kept + len(audio), self.num_samples + num_samples)
-                if self._has_tail
-                else b""
-            )
-            self.write_at(self.audio_offset + kept, audio + after)
-        else:
+        offset, counts = self.audio_offset + kept, (kept + len(audio), self.num_samples + num_samples)
+        if not self.seekable:
             _write_all(self.file, audio)
-        self.audio_bytes, self.num_samples = kept + len(audio), self.num_samples + num_samples
-        if self._has_tail:  # The old sizes now point into audio where these chunks were.
-            self._write_sizes()
+        elif self._has_tail:
+            data = audio + self._after_audio(*counts)
+            self._park_tail(beyond=offset + len(data))
+            self.write_at(offset, data)
+        else:
+            self.write_at(offset, audio)
+        self.audio_bytes, self.num_samples = counts
+        if self._has_tail:
+            self._end_at(offset + len(data))
+
+    def take_over(self) -> None:
+        """Make an existing file valid. That may move its tail, as when a chunk is added or dropped."""
+        self.append(b"", 0)
+        self.update()
 
     def update(self) -> None:
         """Make the file valid as it stands, and send it to the disk."""
@@ -78,11 +86,7 @@ class GrowingFile:
             after = self._after_audio(self.audio_bytes, self.num_samples)
             end = self.audio_offset + self.audio_bytes + len(after)
             self.write_at(end - len(after), after)
-            if self.reach > end:
-                self.file.truncate(self.base + end)
-                self.reach = end
-            self._write_sizes()
-            self.file.seek(self.base + end)
+            self._end_at(end)
         self.file.flush()
         descriptor = _descriptor(self.file)
         if descriptor is not None and stat.S_ISREG(os.fstat(descriptor).st_mode):
@@ -92,16 +96,48 @@ class GrowingFile:
         self.reach = max(self.reach, offset + len(data))
         self.file.seek(self.base + offset)
         _write_all(self.file, data)
+        self.file.flush()  # What a kill leaves must not depend on a buffer's order of writes.
+
+    def _park_tail(self, beyond: int) -> None:
+        """Copy the tail out of the way of a write that ends at `beyond`, and end the file with a bookmark."""
+        assert self.tail is not None
+        data, reach = self._tail_bytes(self.num_samples), self.reach
+        parked = self._tail_ending_at(max(beyond, reach) + len(data))
+        offset = parked.end + -parked.end % BOOKMARK_BYTES
+        try:
+            # The bookmark comes first, so that half a copy is never taken for a part of the file.
+            self.write_at(offset, Bookmark(self.audio_bytes, self.tail).pack())
+            self.write_at(parked.start, data)
+            self.write_at(offset, Bookmark(self.audio_bytes, parked).pack())
+        except BaseException:
+            self._truncate(reach)
+            raise
+
+    def _end_at(self, end: int) -> None:
+        """Finish a file whose audio and tail are in place. A bookmark stays until the sizes are right."""
+        self._write_sizes()
+        if self.reach > end:
+            self._truncate(end)
+        self.tail = self._tail_ending_at(end)
+        self.file.seek(self.base + end)
+
+    def _truncate(self, end: int) -> None:
+        self.file.truncate(self.base + end)
+        self.reach = end
 
     @property
     def _has_tail(self) -> bool:
         return bool(self.later_chunks or self.trailer or self.fact_follows)
 
     def _after_audio(self, audio_bytes: int, num_samples: int) -> bytes:
+        return self.form.audio_padding(audio_bytes, not self._has_tail) + self._tail_bytes(num_samples)
+
+    def _tail_bytes(self, num_samples: int) -> bytes:
         fact = self.form.chunk("fact", self.form.number(num_samples)) if self.fact_follows else b""
-        return (
-            self.form.audio_padding(audio_bytes, not self._has_tail) + fact + self.later_chunks + self.trailer
-        )
+        return fact + self.later_chunks + self.trailer
+
+    def _tail_ending_at(self, end: int) -> Tail:
+        return Tail(end - len(self._tail_bytes(0)), end - len(self.trailer), end)
 
     def _end_of_chunks(self, audio_bytes: int) -> int:
         return self.audio_offset + audio_bytes + len(self._after_audio(audio_bytes, 0)) - len(self.trailer)

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from sampletables.errors import MalformedError, Problem
+from sampletables.wav.bookmark import Bookmark, find_bookmark
 from sampletables.wav.chunks import KNOWN_IDS, Chunk, ChunkFile
 
 # Real files have dozens. The bound keeps a file of nothing but headers from taking minutes.
@@ -31,6 +32,8 @@ class Layout:
     #: Bytes that belong to no chunk: audio that a stale header leaves out, and anything else at the end.
     unclaimed: range = range(0)
     trailer: range = range(0)
+    #: Where the walk went on after the audio.
+    tail_start: int = 0
     #: The header at which the walk stopped, if its chunk runs past the end.
     cut: Chunk | None = None
 
@@ -45,7 +48,7 @@ def find_layout(file: ChunkFile) -> Layout:
     for _ in range(MAX_CHUNKS):
         chunk = file.chunk_at(offset) if offset < file.size else None
         if chunk is not None and chunk.id == "data" and layout.data is None:
-            offset = _add_data(file, layout, chunk)
+            offset = layout.tail_start = _add_data(file, layout, chunk)
         elif chunk is not None and chunk.end <= file.size and (layout.data is None or _is_real(file, chunk)):
             if chunk.id != "\0\0\0\0":
                 layout.chunks.append(chunk)
@@ -76,12 +79,26 @@ def _finish(file: ChunkFile, layout: Layout, offset: int, chunk: Chunk | None) -
 
 def _add_data(file: ChunkFile, layout: Layout, stated: Chunk) -> int:
     """Record `data` with its true size, and return where the walk goes on."""
-    data = stated if stated.size and stated.end == file.size else _measure_data(file, layout, stated)
+    if stated.size and stated.end == file.size:
+        data = stated
+    elif bookmark := find_bookmark(file, stated):
+        return _add_bookmarked_data(file, layout, stated, bookmark)
+    else:
+        data = _measure_data(file, layout, stated)
     layout.chunks.append(data)
     layout.data, layout.sized = data, data.size == stated.size and not layout.unclaimed
     if layout.unclaimed:
         return layout.unclaimed.stop
     return file.size if data.end >= file.size else file.offset_after(data)
+
+
+def _add_bookmarked_data(file: ChunkFile, layout: Layout, stated: Chunk, bookmark: Bookmark) -> int:
+    """Take the file as it was before the append that was killed. It then ends where its tail does."""
+    layout.data, layout.sized = stated._replace(size=bookmark.audio_bytes), False
+    layout.chunks.append(layout.data)
+    layout.report("interrupted-append", "data", "an append stopped while it moved what follows the audio")
+    file.stated_end, file.size = bookmark.tail.chunks_end, bookmark.tail.end
+    return bookmark.tail.start
 
 
 def _measure_data(file: ChunkFile, layout: Layout, stated: Chunk) -> Chunk:

@@ -87,6 +87,8 @@ def _note(problem: Problem, before: Track, after: Track) -> str:
         return (
             f"recovered the audio after the header's end: {before.num_samples} audio samples became {count}"
         )
+    if problem.code == "interrupted-append":
+        return f"kept the {count} audio samples that were stored before the append stopped, and all metadata"
     if problem.code == "wrong-fact":
         return f"corrected the fact chunk to {count} audio samples"
     if problem.code == "wrong-block-align":

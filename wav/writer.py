@@ -90,7 +90,7 @@ class Writer:
         self._blocks = None if found.entry.is_pcm else BlockQueue(found.entry, found.open_block, kept)
         for chunk in found.summaries:
             self._output.write_at(chunk.offset, self._output.form.code("JUNK"))
-        self._output.update()
+        self._output.take_over()
 
     @property
     def num_samples(self) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 import av
 
 from sampletables.bitstream.bits import Buffer
-from sampletables.codecs import CODECS, VIDEO_CODECS
+from sampletables.codecs import CODECS, SCALED_FLOATS, VIDEO_CODECS
 from sampletables.description import Description
 from sampletables.errors import MalformedError, UnsupportedError
 from sampletables.track import Track
@@ -19,13 +19,19 @@ def require_decodable(track: Track) -> None:
     for entry in track.table.entries:
         if entry.encrypted:
             raise UnsupportedError(f"{track.place} is encrypted ({entry.fourcc}), so it cannot be decoded")
-        if entry.codec not in CODECS or (entry.codec in VIDEO_CODECS) != (track.kind == "video"):
+        if not _has_decoder(entry) or (entry.codec in VIDEO_CODECS) != (track.kind == "video"):
             raise UnsupportedError(
                 f"{track.place}: there is no {track.kind} decoder for the codec {entry.codec!r}; "
                 "convert the file with FFmpeg"
             )
         if track.kind == "audio" and not (entry.sample_rate and entry.num_channels):
             raise MalformedError(f"{track.place} has {entry.num_channels} channels at {entry.sample_rate} Hz")
+
+
+def _has_decoder(entry: Description) -> bool:
+    if entry.codec in SCALED_FLOATS:  # Floats that really have 16 or 24 bits go by the same names.
+        return entry.block_bytes == 4 * entry.num_channels
+    return entry.codec in CODECS
 
 
 @cache

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sampletables.codecs import SCALED_FLOATS
 from sampletables.description import Description
 from sampletables.source import Reader
 from sampletables.track import Track
@@ -40,6 +41,10 @@ def decode_pcm(data: bytes | memoryview, description: Description, out: Floats) 
     codec, stride = description.codec, description.block_bytes
     if codec.endswith("law"):
         out[...] = _law_table(codec)[np.ndarray(out.shape, np.uint8, data, 0, (1, stride))]
+        return
+    if codec in SCALED_FLOATS:
+        with np.errstate(invalid="ignore"):
+            np.divide(np.ndarray(out.shape, "<f4", data, 0, (4, stride)), SCALED_FLOATS[codec], out=out)
         return
     dtype, width = _form(codec)
     if width == 3:

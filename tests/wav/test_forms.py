@@ -1,5 +1,6 @@
 """Every form and codec of WAV counts, decodes and rewrites as libsndfile or FFmpeg reads it."""
 
+import io
 import json
 import struct
 
@@ -122,6 +123,34 @@ def test_24_bits_in_the_low_three_of_four_bytes_decode_at_full_scale(top_byte):
     values = np.round(sound(500)[0] * 2**23).astype("<i4")
     body = (values.view("<u4") & top_byte).tobytes()
     assert_array_equal(decoded(riff(fmt(bits=24, align=4), chunk(b"data", body)))[0], values / 2**23)
+
+
+@pytest.mark.parametrize("level", [1, 0.001])
+@pytest.mark.parametrize(
+    ("header", "full_scale"),
+    [(fmt(channels=2, bits=32, extra=b"\1\0"), 2**15), (fmt(channels=2, bits=24, align=8), 2**23)],
+    ids=["16.8", "24.0"],
+)
+def test_cool_edit_s_floats_decode_as_in_ffmpeg(header, full_scale, level, stored):
+    samples = sound(500, 2) * np.float32(level)
+    data = riff(header, chunk(b"data", (samples.T * full_scale).astype("<f4").tobytes()))
+    assert_array_equal(build.ffmpeg_reads(data), samples)
+    assert_array_equal(decoded(data), samples)
+    assert_array_equal(decoded(stored(st.wav.trim(st.open(data), 0.01))), samples[:, 160:])
+    with pytest.raises(st.UnsupportedError, match="cannot append to pcm_f"):
+        st.wav.Writer(io.BytesIO(data), append=True)
+
+
+@pytest.mark.parametrize("extra", [b"", b"\0\0", b"\1\0\0\0"])
+def test_other_extra_bytes_leave_32_bit_integers_as_they_are(extra):
+    data = riff(fmt(bits=32, extra=extra), chunk(b"data", (sound(500) * 2**31).astype("<i4").tobytes()))
+    assert_array_equal(decoded(data), build.ffmpeg_reads(data))
+
+
+@pytest.mark.parametrize("bits", [16, 24])
+def test_floats_that_really_are_narrow_are_refused_by_name(bits):
+    with pytest.raises(st.UnsupportedError, match=f"pcm_f{bits}le"):
+        decoded(riff(fmt(3, bits=bits), chunk(b"data", bytes(60))))
 
 
 @pytest.mark.parametrize("codec", ["adpcm_ima_wav", "adpcm_ms"])
