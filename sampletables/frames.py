@@ -12,11 +12,9 @@ from numpy.typing import NDArray
 from sampletables.limits import Limits
 from sampletables.rows import Ints, ranges_of
 from sampletables.table import SampleTable
-from sampletables.timeline import ZERO, Edit, Seconds, as_seconds, to_units
+from sampletables.timeline import ZERO, Edit, Seconds, as_seconds, slack_of, to_units
 from sampletables.values import lazy
 
-# No float holds 1/30, yet a frame's own `pts_seconds` must find that frame.
-_FLOAT_SLACK = Fraction(1, 10**10)
 _FEW_EDITS = 4
 
 
@@ -143,9 +141,7 @@ class Frames:
     def _count_before(self, given: Seconds, inclusive: bool) -> int:
         if not self.shots:
             return 0
-        seconds = as_seconds(given)
-        if isinstance(given, float):
-            seconds += _FLOAT_SLACK if inclusive else -_FLOAT_SLACK
+        seconds = as_seconds(given) + (slack_of(given) if inclusive else -slack_of(given))
         shot = self.shots[max(bisect_right(self.shots, seconds, key=lambda shot: shot.at) - 1, 0)]
         exact = (seconds - shot.at) * self._timescale + shot.start_ticks
         bound = min(max(math.floor(exact) + 1 if inclusive else math.ceil(exact), -(2**63)), 2**63 - 1)

@@ -2,15 +2,44 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-Seconds = int | float | str | Fraction
+import numpy as np
+
+
+class ArrayValue(Protocol):
+    """One number held by an array library: a numpy scalar, or a 0-d array or tensor."""
+
+    @property
+    def dtype(self) -> Any: ...
+    def item(self) -> Any: ...
+
+
+Seconds = int | float | str | Fraction | ArrayValue
 ZERO = Fraction(0)
+# No float holds 1/30, yet a frame's own `pts_seconds` must find that frame.
+_FLOAT_SLACK = Fraction(1, 10**10)
 
 
 def as_seconds(value: Seconds) -> Fraction:
-    """Read a number as it was typed, so that 1.32 means 1.32."""
-    return value if isinstance(value, Fraction) else Fraction(str(value))
+    """Read a number as it was typed, so that 1.32 means 1.32, also in a float32."""
+    return value if isinstance(value, Fraction) else Fraction(str(_plain(value)))
+
+
+def slack_of(value: Seconds) -> Fraction:
+    """How far rounding to a float may have moved `value` from the time that it stands for."""
+    plain = _plain(value)
+    if isinstance(plain, np.float32):
+        return max(Fraction(float(np.spacing(abs(plain)))), _FLOAT_SLACK)
+    return _FLOAT_SLACK if isinstance(plain, float) else ZERO
+
+
+def _plain(value: Any) -> object:
+    """A number that prints as it was typed. As a Python float, a float32 1.32 would be 1.3200000524."""
+    if not hasattr(value, "item"):
+        return value
+    number, dtype = value.item(), str(value.dtype).removeprefix("torch.")
+    return np.dtype(dtype).type(number) if dtype in ("float16", "float32") else number
 
 
 def round_half_up(value: Fraction) -> int:

@@ -1,8 +1,10 @@
 """`AudioDecoder`: audio samples by index or by time."""
 
 import math
+import operator
 from bisect import bisect_right
 from numbers import Real
+from typing import SupportsIndex
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.pipeline.decode.codec import require_decodable
 from sampletables.pipeline.decode.packets import read_packets
 from sampletables.pipeline.decode.pcm import Floats, read_pcm
-from sampletables.pipeline.decode.remix import mix_matrix, remix
+from sampletables.pipeline.decode.remix import mix_matrix, remix, require_mix
 from sampletables.pipeline.decode.resample import resample_window
 from sampletables.pipeline.decode.results import AudioSamples
 from sampletables.timeline import Seconds, as_seconds, resampled_count, to_units
@@ -44,6 +46,7 @@ class AudioDecoder:
         self.sample_rate = int(sample_rate or self.track.sample_rate)
         self.num_channels = int(num_channels or self.track.num_channels)
         same = self.num_channels == self.track.num_channels
+        require_mix(self.track.num_channels, self.num_channels, self.track.place)
         self._matrix = None if same else mix_matrix(self.track.num_channels, self.num_channels)
         self._count = resampled_count(self.track.num_samples, self.track.sample_rate, self.sample_rate)
 
@@ -63,9 +66,9 @@ class AudioDecoder:
     def get_all_samples(self) -> AudioSamples:
         return self.get_samples(0, self._count)
 
-    def get_samples(self, start: int = 0, stop: int | None = None) -> AudioSamples:
+    def get_samples(self, start: SupportsIndex = 0, stop: SupportsIndex | None = None) -> AudioSamples:
         """`get_all_samples().data[:, start:stop]`, decoding only what that needs."""
-        if stop is not None and 0 <= stop < start:
+        if stop is not None and 0 <= operator.index(stop) < operator.index(start):
             raise ValueError(f"the range ends at sample {stop}, before it starts at {start}")
         start, stop, _ = slice(start, stop).indices(self._count)
         count, rate = max(stop - start, 0), self.sample_rate

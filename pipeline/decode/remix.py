@@ -18,16 +18,28 @@ _TO_STEREO = {
 }
 
 
+def has_mix(from_channels: int, to_channels: int) -> bool:
+    return (
+        to_channels == 1 or to_channels >= from_channels or (to_channels == 2 and from_channels in _SPEAKERS)
+    )
+
+
+def require_mix(from_channels: int, to_channels: int, place: str) -> None:
+    if not has_mix(from_channels, to_channels):
+        fewer = "1, 2" if has_mix(from_channels, 2) else "1"
+        raise ValueError(
+            f"{place}: there is no standard mix of {from_channels} channels to {to_channels}; "
+            f"ask for num_channels={fewer} or {from_channels}"
+        )
+
+
 def mix_matrix(from_channels: int, to_channels: int) -> Floats:
     """(to, from) gains. Mono is the mean or is copied, surround folds to stereo, new channels are silent."""
+    assert has_mix(from_channels, to_channels)
     if 1 in (from_channels, to_channels):
         return np.full((to_channels, from_channels), 1 / from_channels, np.float32)
     if to_channels >= from_channels:
         return np.eye(to_channels, from_channels, dtype=np.float32)
-    if to_channels != 2 or from_channels not in _SPEAKERS:
-        raise ValueError(
-            f"there is no standard mix of {from_channels} channels to {to_channels}; ask for 1, or for all"
-        )
     gains = np.array([_TO_STEREO[speaker] for speaker in _SPEAKERS[from_channels]], np.float32).T
     scaled: Floats = gains / gains.sum(axis=1, keepdims=True)
     return scaled

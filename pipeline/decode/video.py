@@ -18,7 +18,7 @@ from sampletables.pipeline.decode.frames import FrameReader
 from sampletables.pipeline.decode.results import Frame, FrameBatch
 from sampletables.pipeline.decode.rgb import Pixels, displayed_size, thread_converter
 from sampletables.rows import Ints
-from sampletables.timeline import Seconds, as_seconds
+from sampletables.timeline import Seconds, as_seconds, slack_of
 
 # Iteration decodes a few frames at a time: a read has a fixed cost, which on a store is a request.
 _FRAMES_AHEAD, _PIXELS_AHEAD = 16, 1 << 24
@@ -108,7 +108,9 @@ class VideoDecoder:
         ends = np.where(chosen < following, seconds[following], float(self.track.frames.end))
         return FrameBatch(self._pixels(chosen), seconds[chosen], ends - seconds[chosen])
 
-    def get_frames_in_range(self, start: int, stop: int, step: int = 1) -> FrameBatch:
+    def get_frames_in_range(
+        self, start: SupportsIndex, stop: SupportsIndex, step: SupportsIndex = 1
+    ) -> FrameBatch:
         """The frames of `self[start:stop:step]`, with their times."""
         return self.get_frames_at(range(len(self))[start:stop:step])
 
@@ -120,10 +122,11 @@ class VideoDecoder:
         frames, indices = self.track.frames, []
         for time in seconds:
             # As floats, so that the first frame's own `pts_seconds` counts as inside.
-            if not float(frames.start) <= float(as_seconds(time)) < float(frames.end):
+            exact = as_seconds(time)
+            if float(exact + slack_of(time)) < float(frames.start) or float(exact) >= float(frames.end):
                 raise IndexError(
-                    f"{self._place}: no frame plays at {time} s; they run from {float(frames.start):g} to "
-                    f"{float(frames.end):g} s"
+                    f"{self._place}: no frame plays at {float(exact):.15g} s; they run from "
+                    f"{float(frames.start):g} to {float(frames.end):g} s"
                 )
             indices.append(frames.index_at(time))
         return self.get_frames_at(indices)
@@ -142,6 +145,8 @@ class VideoDecoder:
         return self.get_frames_at(range(min(frames.index_at(start_seconds), starting.start), starting.stop))
 
     def _checked(self, indices: Iterable[SupportsIndex]) -> Ints:
+        if str(getattr(indices, "dtype", "")).endswith("bool"):  # Torch would pass these off as 0 and 1.
+            raise TypeError(f"{self._place}: expected frame indices, not a mask; pass the indices it selects")
         count = len(self)
         chosen = [operator.index(index) for index in indices]
         for index in chosen:

@@ -13,6 +13,7 @@ from sampletables.pipeline.corpus.columns import Numbers
 from sampletables.pipeline.corpus.cutting import begin_of, round_half_up
 from sampletables.pipeline.corpus.stamp import changed, is_plain
 from sampletables.pipeline.decode.audio import AudioDecoder
+from sampletables.pipeline.decode.remix import has_mix, require_mix
 from sampletables.pipeline.plan.hashing import Ints
 from sampletables.pipeline.streams.audio import Audio
 from sampletables.pipeline.streams.bound import Labelled, place, require_track
@@ -61,6 +62,8 @@ class AudioStream(Labelled[Window]):
         self.audio, self.leader = audio, leader if audio.follow_video else None
         self.sample_rate = int(audio.sample_rate or (rates.high if rates.low == rates.high else 0))
         self.num_channels = int(audio.num_channels or channels.high or 1)
+        if 1 < self.num_channels < channels.high:
+            _require_mixes(name, catalog, self.num_channels)
         chain = Chain(name, audio.transforms, self.sample_rate)
         super().__init__(name, catalog, chain, np.empty((self.num_channels, 0), np.float32))
         self.exact = self.leader is None
@@ -201,6 +204,15 @@ class AudioStream(Labelled[Window]):
         rate = window.sample_rate or 1
         first = round((seconds - max(window.track_start - origin, 0)) * rate / hop)
         return np.maximum(first + steps, 0), seconds + (steps * hop + middle + 0.5) / rate
+
+
+def _require_mixes(name: str, catalog: Catalog, wanted: int) -> None:
+    """Name an item whose channels cannot be mixed to `wanted`, before a batch meets it."""
+    for part in catalog.columns.slices():
+        counts, rows = np.unique(part["num_channels"], return_index=True)
+        for count, row in zip(counts.tolist(), rows.tolist(), strict=True):
+            if not has_mix(count, wanted):
+                require_mix(count, wanted, f"stream {name!r}: {catalog.describe(part.first + row)}")
 
 
 def _read_if_untouched(file: File, offset: int, size: int) -> bytes:

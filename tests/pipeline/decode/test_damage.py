@@ -76,6 +76,23 @@ def test_a_damaged_audio_packet_raises_and_spares_the_rest(encoded):
     assert [finding.code for finding in verify_file(data, deep=True).findings] == ["decode"]
 
 
+@pytest.mark.parametrize("codec", ["ac3", "eac3"])
+@pytest.mark.parametrize("layouts", [("stereo", "5.1"), ("5.1", "stereo")], ids="-".join)
+def test_packets_that_change_their_layout_raise_and_do_not_crash(encoded, codec, layouts):
+    paths = [encoded("a.mp4", AudioSpec(codec, 15_360, layout=layout)) for layout in layouts]
+    tracks = [st.open(path).audio for path in paths]
+    packets = [
+        path.read_bytes()[slice(*track.table.byte_range(sample))]
+        for path, track in zip(paths, tracks, strict=True)
+        for sample in range(10)
+    ]
+    track = st.mp4.track_from_packets(packets, tracks[0].description, timescale=48_000, durations=1536)
+    decoder = AudioDecoder(st.Media([track]))
+    with pytest.raises(st.DecodeError, match=r"sample 10 does not decode \(the format changes\)"):
+        decoder.get_all_samples()
+    assert decoder.get_samples(0, 9000).data.shape == (tracks[0].num_channels, 9000)
+
+
 def damaged(data, rng):
     """A copy with a few bytes overwritten: at packets' starts, in the codec's set-up, or anywhere."""
     table, copy = st.open(data).tracks[0].table, bytearray(data)
@@ -91,17 +108,21 @@ def damaged(data, rng):
 
 
 def decode_some(data, rng):
-    """Whatever does decode has the length that the tables promised."""
+    """Whatever does decode has the length that the tables promised. Returns how many reads gave something."""
+    lengths = []
     with suppress(st.MediaError):
         decoder = VideoDecoder(data, (24, 32) if rng.random() < 0.5 else None, limits=SMALL)
         for key in (slice(rng.integers(40), None, 9), slice(0, 5), slice(5, 60)):
             with suppress(st.MediaError):
-                assert len(decoder[key]) == len(range(len(decoder))[key])
+                lengths.append(len(decoder[key]))
+                assert lengths[-1] == len(range(len(decoder))[key])
     with suppress(st.MediaError):
         decoder = AudioDecoder(data, 16_000 if rng.random() < 0.3 else None, limits=SMALL)
         for start, stop in ((30_000, 32_000), (0, 200_000)):
             with suppress(st.MediaError):
-                assert decoder.get_samples(start, stop).data.shape[1] == len(range(len(decoder))[start:stop])
+                lengths.append(decoder.get_samples(start, stop).data.shape[1])
+                assert lengths[-1] == len(range(len(decoder))[start:stop])
+    return np.count_nonzero(lengths)
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH_CODEC.values())
@@ -109,10 +130,12 @@ def test_only_media_errors_escape_from_damaged_copies(encoded, name):
     is_video = name in test_video_codecs.FORMS
     path = test_video_codecs.encode_form(encoded, name) if is_video else encoded(name, FORMS[name])
     data, rng = path.read_bytes(), np.random.default_rng(0)
+    decoded = 0
     for _ in range(8):
         copy = damaged(data, rng)
-        decode_some(copy, rng)
+        decoded += decode_some(copy, rng)
         verify_file(copy, deep=True, limits=SMALL)
+    assert decoded, "every copy was refused, so no length was checked"
 
 
 @pytest.mark.parametrize("step", [1, 2, 5])

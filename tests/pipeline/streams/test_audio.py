@@ -12,6 +12,7 @@ from sampletables.pipeline import Audio, AudioDecoder, ByDuration, Corpus, Loade
 from tests.support.corpora import ramp, whole_batch, write_wav
 from tests.support.paths import CORPUS, needs_corpus
 from tests.support.signals import chirp, read_barcodes
+from tests.wav import build
 
 
 def test_whole_items_come_with_lengths_and_masks(words):
@@ -179,3 +180,27 @@ def test_a_function_that_moves_time_must_say_so(words):
         whole_batch(words, x=Audio(transforms=transpose))
     transpose.time_axis = 0
     assert whole_batch(words, x=Audio(transforms=transpose))["x"].shape == (12, 1500, 1)
+
+
+@pytest.mark.parametrize(("counts", "wanted", "refused"), [((2, 6), 4, 6), ((1, 6, 4), 3, 4), ((6, 9), 2, 9)])
+def test_a_mix_that_no_standard_gives_is_refused_at_construction(tmp_path, counts, wanted, refused):
+    for count in counts:
+        write_wav(tmp_path / f"{count}.wav", 100, channels=count)
+    cause = rf"{refused}\.wav.*no standard mix of {refused} channels to {wanted}; ask for num_channels=1"
+    with pytest.raises(ValueError, match=cause):
+        Loader(Corpus.scan(tmp_path), {"audio": Audio(num_channels=wanted)}, ByDuration(1))
+    with pytest.raises(ValueError, match=cause):
+        AudioDecoder(tmp_path / f"{refused}.wav", num_channels=wanted)
+
+
+def test_any_common_layout_mixes_to_stereo(tmp_path):
+    paths = [write_wav(tmp_path / f"{count}.wav", 100, channels=count) for count in (1, 2, 6)]
+    batch = whole_batch(Corpus.scan(tmp_path), audio=Audio(num_channels=2))
+    for audio, path in zip(batch["audio"], paths, strict=True):
+        assert np.array_equal(audio, AudioDecoder(path, num_channels=2).get_all_samples().data)
+
+
+def test_cool_edit_s_floats_are_not_read_as_integers(tmp_path):
+    data = build.chunk(b"data", ramp(100).astype("<f4").tobytes())
+    (tmp_path / "a.wav").write_bytes(build.riff(build.fmt(bits=32, extra=b"\1\0"), data))
+    assert np.array_equal(whole_batch(Corpus.scan(tmp_path), audio=Audio())["audio"][0, 0] * 32768, ramp(100))
