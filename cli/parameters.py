@@ -40,8 +40,20 @@ class _Time(click.ParamType):  # type: ignore[type-arg, unused-ignore]
 
 TIME = _Time()
 
+
+def refuse_dash(ctx: click.Context, param: click.Parameter, output: str) -> str:
+    """Elsewhere "-" means standard output, so nobody who types it wants a file of that name."""
+    if output == "-":
+        raise click.BadParameter(
+            "the output cannot go to standard output; name a file (./- for one called -)"
+        )
+    return output
+
+
 input_argument = click.argument("source", metavar="IN")
-output_option = click.option("-o", "--output", required=True, metavar="OUT", help="The file to write.")
+output_option = click.option(
+    "-o", "--output", required=True, metavar="OUT", callback=refuse_dash, help="The file to write."
+)
 force_option = click.option("--force", is_flag=True, help="Replace OUT if it exists.")
 track_option = click.option("--track", type=int, metavar="ID", help="The track, by the id that info shows.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

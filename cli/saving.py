@@ -10,10 +10,9 @@ import click
 
 from sampletables import mp4, wav
 from sampletables.cli.output import echo, progress_bar
+from sampletables.cli.suffixes import is_misnamed
 from sampletables.errors import printable
 from sampletables.media import Media
-
-_SUFFIXES = {"mp4": (".mp4", ".m4a", ".m4v", ".mov", ".3gp"), "wav": (".wav", ".w64", ".rf64", ".bwf")}
 
 
 @contextmanager
@@ -35,11 +34,11 @@ def refuse_existing(output: str, force: bool) -> None:
 def save(media: Media, output: str, force: bool, **layout: Any) -> None:
     """Write `media` in its own format, then print what the edits noted."""
     with usage_errors():
-        for other, suffixes in _SUFFIXES.items():
-            if other != media.format and output.lower().endswith(suffixes):
-                raise ValueError(
-                    f"{output}: {media.name} is {media.format.upper()}, and stays so; no edit converts a file"
-                )
+        if is_misnamed(output, media.format):
+            raise ValueError(
+                f"{output}: {media.name} is {media.format.upper()}, and stays so; no edit converts a file. "
+                f"End the name in .{media.format}, and convert the result with FFmpeg"
+            )
         with progress_bar(f"Writing {os.path.basename(output)}") as progress:
             write = mp4.write if media.format == "mp4" else wav.write
             write(output, media, overwrite=force, progress=progress, **layout)

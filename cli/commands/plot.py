@@ -6,13 +6,16 @@ import click
 
 import sampletables as st
 from sampletables.atomic import atomic_output
-from sampletables.cli.parameters import force_option, output_option, track_option
+from sampletables.cli.parameters import force_option, track_option
+from sampletables.cli.suffixes import output_in
 
 
 @click.command()
 @click.argument("path", metavar="FILE")
 @track_option
-@output_option
+@click.option(
+    "-o", "--output", required=True, metavar="OUT", callback=output_in("png"), help="The PNG to write."
+)
 @force_option
 def command(path: str, track: int | None, output: str, force: bool) -> None:
     """Draw a PNG of sample sizes, keyframes, durations and the edit list. The default track is the video."""

@@ -85,6 +85,43 @@ def test_bad_usage_is_status_2(arguments, out):
     assert run(*arguments, "-o", out).exit_code == 2 and not out.exists()
 
 
+WRITING_COMMANDS = [
+    ["trim", CONTROL],
+    ["trim", WAV],
+    ["concat", CONTROL, CONTROL],
+    ["rewrite", CONTROL],
+    ["retime", CONTROL, "--fps", 30],
+    ["repair", WAV],
+    ["plot", CONTROL],
+    ["preview", CONTROL],
+]
+
+
+@pytest.mark.parametrize("name", ["-", "x.mp3", "x.MKV", "x.jpg"])
+@pytest.mark.parametrize("arguments", WRITING_COMMANDS, ids=lambda arguments: arguments[0])
+def test_a_dash_or_another_format_s_suffix_is_refused(arguments, name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = run(*arguments, "-o", name)
+    assert result.exit_code == 2 and "name" in result.stderr and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("command", "source", "names", "signature"),
+    [
+        ("trim", CONTROL, ["x.mov", "x.M4A", "x.m4b", "x.bin", "x", "x.mp3.part", "./-"], b"ftyp"),
+        ("trim", WAV, ["x.WAV", "x.bwf", "x.take2"], b"WAVE"),
+        ("plot", CONTROL, ["x"], b"PNG"),
+    ],
+)
+def test_a_suffix_of_the_same_format_or_an_unknown_one_is_taken(
+    command, source, names, signature, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    for name in names:
+        succeed(command, source, "-o", name)
+        assert signature in (tmp_path / name).read_bytes()[:12]
+
+
 def test_an_existing_file_is_replaced_only_with_force(out):
     shutil.copyfile(CONTROL, out)
     result = run("trim", out, "--end", 1, "-o", out)
