@@ -6,11 +6,23 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sampletables.errors import UnsupportedError
 from sampletables.media import Media
+from sampletables.pipeline.corpus import schema
 from sampletables.pipeline.corpus.packed import Packed
-from sampletables.stores.locations import Access, access_of, as_location, is_url, shard_splits, with_access
+from sampletables.stores.locations import (
+    Access,
+    access_of,
+    as_location,
+    is_url,
+    is_web,
+    plain_spelling,
+    shard_splits,
+    web_spelling,
+    with_access,
+)
 
 UNWRITTEN = "unwritten://"
 """Starts the path of an item that is a `Media` in memory."""
@@ -95,3 +107,28 @@ def locate(root: str, path: str, access: Mapping[str, Access] | None = None) -> 
         return location
     holders = [location, *(shard for shard, _ in shard_splits(location)), *[root] * (location != path)]
     return with_access(location, next(filter(None, map(access.get, holders)), None))
+
+
+def respelled(table: pa.Table, old_root: str, new_root: str) -> pa.Table:
+    """The items of a corpus that was copied to or from a web server, with their paths spelled for there.
+
+    Under a web root a path is part of a URL, so "a%20b" is the file "a b". Elsewhere it is the name itself.
+    """
+    if is_web(old_root) == is_web(new_root):
+        return table
+    for name in schema.source_columns(table):
+        source = respelled(schema.source_table(table[name]), old_root, new_root)
+        table = schema.with_column(table, name, schema.source_column(source))
+    if not pc.any(pc.match_substring_regex(table["path"], "[%?]")).as_py():
+        return table
+    spell = web_spelling if is_web(new_root) else plain_spelling
+
+    def respell(path: str | None, tar_offset: int | None) -> str | None:
+        if path is None or path.startswith("/") or is_url(path):
+            return path
+        # The name of a member is looked up in its shard, and never sent to a server.
+        file = shard_splits(path)[0][0] if tar_offset else path
+        return spell(file) + path[len(file) :]
+
+    paths = map(respell, table["path"].to_pylist(), table["tar_offset"].to_pylist())
+    return schema.with_column(table, "path", pa.array(paths, pa.string()))

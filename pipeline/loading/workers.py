@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
+from sampletables.stores.waiting import Demand
+
 
 class Job(NamedTuple):
     """`run` must not raise."""
@@ -17,6 +19,7 @@ class Job(NamedTuple):
 class Workers:
     def __init__(self, count: int) -> None:
         self.stopping = False
+        self._demand = Demand()
         self._process = os.getpid()
         self._changed = threading.Condition()
         self._queue: deque[Job] = deque()
@@ -37,8 +40,12 @@ class Workers:
             self._changed.notify_all()
 
     def close(self) -> None:
-        """Drop the jobs that have not started, and wait for the others, which watch `stopping`."""
+        """Drop the jobs that have not started, and wait for the others, which watch `stopping`.
+
+        A job that is waiting for a store gives up.
+        """
         self.stopping = True
+        self._demand.end()
         if os.getpid() != self._process:  # A forked child has no threads, and perhaps a lock that is held.
             return
         with self._changed:
@@ -60,7 +67,7 @@ class Workers:
                     return False
                 self._changed.wait()
             self._busy.update([] if job.key is None else [job.key])
-        job.run()
+        self._demand.run(job.run)
         if job.key is not None:
             with self._changed:
                 self._busy.remove(job.key)

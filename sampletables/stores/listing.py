@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from sampletables.errors import LimitError
+from sampletables.stores.failures import OutageError, RefusedError
 from sampletables.stores.locations import access_of, is_url, is_web, shard_splits, with_access
-from sampletables.stores.objects import list_objects
+from sampletables.stores.objects import has_objects, list_objects
 from sampletables.stores.resolve import source_at, status_of
 
 _BRACES = re.compile(r"\{(?:([0-9]{1,18})\.\.([0-9]{1,18})|([^{},]*(?:,[^{},]*)+))\}")
@@ -27,11 +28,16 @@ def is_folder(location: str) -> bool:
         return True
     if is_web(location):
         return False
-    # S3 answers 403 for a missing key unless the whole bucket may be listed.
-    with suppress(FileNotFoundError, PermissionError):
+    try:
         # Some stores keep an empty object for each folder.
-        return not status_of(location).size and next(list_objects(location), None) is not None
-    return True
+        return not status_of(location).size and has_objects(location)
+    except RefusedError:
+        raise
+    except FileNotFoundError:
+        return True
+    except PermissionError:
+        # S3 denies a missing key unless the whole bucket may be listed.
+        return has_objects(location)
 
 
 def is_pattern(location: str) -> bool:
@@ -41,9 +47,13 @@ def is_pattern(location: str) -> bool:
         return False
     if is_web(location) or not (is_url(location) or shard_splits(location)):
         return True
-    with suppress(OSError):
+    try:
         return not source_at(location)
-    return True
+    except OutageError:
+        raise
+    except OSError:
+        # A server may refuse a name with wildcards in any way. A refusal of everything will come again.
+        return True
 
 
 def first_bytes(location: str, count: int) -> bytes:

@@ -3,6 +3,7 @@
 import os
 import re
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from sampletables.errors import UnsupportedError
 
@@ -93,6 +94,19 @@ def shard_splits(location: str) -> list[tuple[str, str]]:
         (with_access(location[: found.end()], access), location[found.end() + 1 :])
         for found in _INSIDE_SHARD.finditer(location)
     ]
+
+
+def web_spelling(name: str) -> str:
+    """The path of a URL for a file's name. Only what a URL would misread is escaped."""
+    return re.sub(r"%(?=[0-9a-fA-F]{2})", "%25", name).replace("?", "%3F")
+
+
+def plain_spelling(path: str) -> str:
+    """The file's name for the path of a URL, or the path itself if its escapes are not UTF-8."""
+    try:
+        return unquote(path, errors="strict")
+    except UnicodeDecodeError:
+        return path
 
 
 def folder_of(location: str) -> str:

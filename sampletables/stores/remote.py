@@ -3,7 +3,7 @@
 import os
 from bisect import bisect_right
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import cache
 from operator import itemgetter
 
@@ -11,6 +11,7 @@ from sampletables.errors import MalformedError, StoreError
 from sampletables.source import HEAD_BYTES, Reader, Source
 from sampletables.stores.objects import get_range
 from sampletables.stores.ranges import REQUEST_BYTES, plan_requests
+from sampletables.stores.waiting import DaemonPool, Demand, wait_for
 
 _REQUESTS_IN_FLIGHT = 32
 _AHEAD_BYTES = 16 << 20
@@ -61,8 +62,8 @@ class RemoteSource(Source):
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_REQUESTS_IN_FLIGHT, "sampletables-request")
+def _pool() -> DaemonPool:
+    return DaemonPool(_REQUESTS_IN_FLIGHT, "sampletables-ahead")
 
 
 os.register_at_fork(after_in_child=_pool.cache_clear)  # A child has none of the pool's threads.
@@ -75,11 +76,12 @@ class _Requests:
         self._source, self._plan = source, plan_requests(ranges)
         self._sent: dict[int, Future[bytes]] = {}
         self._first = self._next = self._held_bytes = 0
+        self._demand = Demand()
 
     def send(self, needed: int = 0) -> None:
         while self._next < len(self._plan) and (self._next < needed or self._held_bytes < _AHEAD_BYTES):
             start, stop = self._plan[self._next]
-            self._sent[self._next] = _pool().submit(self._source.request, start, stop)
+            self._sent[self._next] = _pool().submit(self._demand.run, self._source.request, start, stop)
             self._next, self._held_bytes = self._next + 1, self._held_bytes + stop - start
 
     def covering(self, offset: int, size: int) -> range | None:
@@ -95,7 +97,7 @@ class _Requests:
 
     def take(self, offset: int, size: int, numbers: range) -> memoryview:
         self.send(numbers.stop)
-        blocks = [self._sent[number].result() for number in numbers]
+        blocks = [wait_for(self._sent[number]) for number in numbers]
         at = offset - self._plan[numbers.start][0]
         return memoryview(blocks[0] if len(blocks) == 1 else b"".join(blocks))[at : at + size]
 
@@ -109,6 +111,7 @@ class _Requests:
 
     def cancel(self) -> None:
         self.let_go(len(self._plan))
+        self._demand.end()
 
 
 class _RemoteReader(Reader):

@@ -7,7 +7,7 @@ import threading
 from contextlib import suppress
 from typing import Any, BinaryIO
 
-from sampletables.errors import MalformedError, UnsupportedError
+from sampletables.errors import MalformedError, StoreError, UnsupportedError
 from sampletables.source import HEAD_BYTES, FileSource, Source
 from sampletables.stores.locations import as_location, is_url, shard_splits
 from sampletables.stores.objects import Status, get_status
@@ -33,11 +33,15 @@ def whole_source(location: str) -> Stored:
 
 
 def status_of(location: str) -> Status:
-    """The size and version of the file or object that holds the location. None of its content is read."""
+    """The size and version of the file or object that holds the location. At most one byte is read."""
     for shard, _ in shard_splits(location):
-        with suppress(FileNotFoundError, PermissionError):
+        try:
             if not os.path.isdir(shard):
                 return status_of(shard)
+        except StoreError:
+            raise
+        except (FileNotFoundError, PermissionError):
+            continue
     if is_url(location):
         return get_status(location)
     status = os.stat(location)
@@ -45,7 +49,10 @@ def status_of(location: str) -> Status:
 
 
 def exists(location: str) -> bool:
-    """Whether a file or object, or a shard that could hold it, is there."""
+    """Whether a file or object, or a shard that could hold it, is there.
+
+    One that is refused is not, since many servers answer 403 for what they do not have.
+    """
     try:
         status_of(location)
     except (FileNotFoundError, NotADirectoryError, PermissionError):

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from tests.support import seaweed
+from tests.support.corpora import write_words
 from tests.support.http import Server
 
 
@@ -23,6 +24,29 @@ def server(tmp_path):
     pytest.importorskip("obstore")
     with Server(tmp_path) as running:
         yield running
+
+
+@pytest.fixture
+def buckets(server, monkeypatch):
+    """Makes s3://, gs:// and az:// URLs lead to the folders of `server`, with no credentials."""
+    for endpoint in ("AWS_ENDPOINT_URL", "GOOGLE_BASE_URL", "AZURE_STORAGE_ENDPOINT"):
+        monkeypatch.setenv(endpoint, server.url)
+        monkeypatch.setenv(f"{endpoint.partition('_')[0]}_SKIP_SIGNATURE", "true")
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_NAME", "account")
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The seconds of each pause between retries. None of them is really waited for."""
+    seconds = []
+    monkeypatch.setattr("sampletables.stores.sending.pause", seconds.append)
+    monkeypatch.setattr("sampletables.stores.sending._answered", set())
+    return seconds
+
+
+@pytest.fixture
+def words(tmp_path):
+    return write_words(tmp_path / "words")
 
 
 @pytest.fixture(scope="session")

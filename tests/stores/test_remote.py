@@ -20,7 +20,7 @@ from sampletables.pipeline import Audio, AudioDecoder, Corpus, VideoDecoder
 from sampletables.source import as_source
 from sampletables.stores import ranges
 from sampletables.stores.locations import as_location
-from tests.support.corpora import contents, whole_batch, write_wav, write_words
+from tests.support.corpora import contents, whole_batch, write_wav
 from tests.support.paths import CASES
 from tests.support.shards import shards_of
 
@@ -32,11 +32,6 @@ SPANS = some.lists(some.tuples(some.integers(0, 90_000), some.integers(0, 10_000
 def url(server, tmp_path):
     (tmp_path / "data").write_bytes(DATA)
     return f"{server.url}/data"
-
-
-@pytest.fixture
-def words(tmp_path):
-    return write_words(tmp_path / "words")
 
 
 @given(SPANS)
@@ -207,11 +202,12 @@ def test_mistakes_are_named(server, tmp_path, monkeypatch):
     with pytest.raises(st.UnsupportedError, match="use s3://"):
         st.open("ftp://127.0.0.1/a.wav")
     with pytest.raises(st.UnsupportedError, match="only to local files"):
-        Corpus.scan(tmp_path).save(f"{server.url}/index")
+        Corpus.scan(CASES / "w_control_s16.wav").save(f"{server.url}/index")
     monkeypatch.setenv("SAMPLETABLES_RETRIES", "many")
     with pytest.raises(StoreError, match="SAMPLETABLES_RETRIES='many'"):
         st.open(f"{server.url}/empty.wav")
-    monkeypatch.setitem(sys.modules, "obstore.exceptions", None)
+    monkeypatch.setenv("SAMPLETABLES_RETRIES", "77")
+    monkeypatch.setitem(sys.modules, "obstore.store", None)
     with pytest.raises(StoreError, match=r"\.\[remote\]"):
         st.open(f"{server.url}/empty.wav")
 
@@ -224,11 +220,7 @@ def test_an_outage_stops_a_scan_instead_of_shrinking_the_corpus(server, words, m
 
 
 @pytest.mark.parametrize("scheme", ["gs", "az"])
-def test_other_stores_are_asked_at_their_endpoints(server, words, monkeypatch, scheme):
-    settings = {"GOOGLE_BASE_URL": server.url, "GOOGLE_SKIP_SIGNATURE": "true"}
-    settings |= {"AZURE_STORAGE_ENDPOINT": server.url, "AZURE_SKIP_SIGNATURE": "true"}
-    for name, value in (settings | {"AZURE_STORAGE_ACCOUNT_NAME": "account"}).items():
-        monkeypatch.setenv(name, value)
+def test_other_stores_are_asked_at_their_endpoints(buckets, words, scheme):
     sound = AudioDecoder(f"{scheme}://words/no/01_b.wav").get_all_samples().data
     assert (sound[0] * 32768).tolist() == list(range(1000, 1500))
 
@@ -295,3 +287,26 @@ def test_a_forked_child_reads_or_says_why_not_but_never_hangs(server, words):
     command = [sys.executable, "-c", FORKING, f"{server.url}/words/no/00_a.wav"]
     before, after = subprocess.check_output(command, text=True, timeout=60).splitlines()
     assert before == "wav" and '"spawn"' in after
+
+
+FORKING_AFTER_OBSTORE = """
+import os, sys, obstore.store
+for used in (False, True):
+    if used:
+        obstore.store.MemoryStore().put("a", b"")
+    if not (child := os.fork()):
+        import sampletables as st, sampletables.stores.clients as clients
+        clients._THREAD_CHECK_SECONDS = 0.1 if used else 60
+        try:
+            print(st.open(sys.argv[1]).format, flush=True)
+        except st.StoreError as error:
+            print(error, flush=True)
+        os._exit(0)
+    os.waitpid(child, 0)
+"""
+
+
+def test_a_forked_child_is_refused_only_if_other_code_has_really_used_obstore(server, words):
+    command = [sys.executable, "-c", FORKING_AFTER_OBSTORE, f"{server.url}/words/no/00_a.wav"]
+    imported, used = subprocess.check_output(command, text=True, timeout=60).splitlines()
+    assert imported == "wav" and '"spawn"' in used

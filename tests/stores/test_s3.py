@@ -134,7 +134,9 @@ def test_an_object_that_was_replaced_is_an_error_until_it_is_scanned_again(folde
         batches(corpus, "words")
     s3.log.clear()
     updated = Corpus.scan(f"{BUCKET}/changing", previous=corpus)
-    assert [exchange.target for exchange in s3.log if "range" in exchange.asked] == ["/corpus/changing/a.wav"]
+    assert [exchange.target for exchange in s3.log if exchange.status == 206 and len(exchange.body) > 1] == [
+        "/corpus/changing/a.wav"
+    ]
     assert batches(updated, "words")
 
 
@@ -146,6 +148,13 @@ def test_a_wrong_key_is_reported_without_either_key(store, s3, monkeypatch):
         assert not any(
             key in "".join(traceback.format_exception(error.value)) for key in (wrong, seaweed.KEY_ID)
         )
+
+
+def test_a_key_that_is_rotated_during_a_run_masks_no_row(store, s3, monkeypatch):
+    corpus = Corpus.scan(f"{BUCKET}/words")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "retired")
+    with pytest.raises(StoreError, match=r"403 Forbidden \(InvalidAccessKeyId\)"):
+        batches(corpus, "words", max_failures=100)
 
 
 def test_a_presigned_url_is_read_and_indexed(folder, store, s3, tmp_path):

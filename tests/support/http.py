@@ -8,7 +8,8 @@ import time
 from dataclasses import dataclass, field
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
+from xml.sax.saxutils import escape
 
 
 @dataclass
@@ -27,9 +28,19 @@ class Exchange:
     def refuse(self, status, body=b""):
         self.status, self.headers, self.body = status, {"content-length": len(body)}, body
 
+    def list(self, keys, more=""):
+        """Answer as S3 does with a page of a listing. `more` is the token of the next page."""
+        facts = "<Size>1</Size><LastModified>2020-01-01T00:00:00Z</LastModified>"
+        page = "".join(f"<Contents><Key>{escape(key)}</Key>{facts}</Contents>" for key in keys)
+        page += more and f"<NextContinuationToken>{more}</NextContinuationToken>"
+        self.refuse(200, f"<ListBucketResult>{page}</ListBucketResult>".encode())
+
 
 class Server(ThreadingHTTPServer):
-    """Serves `folder`, or passes requests on to the loopback port `upstream`. Use it in a `with` block."""
+    """Serves `folder`, or passes requests on to the loopback port `upstream`. Use it in a `with` block.
+
+    Each folder in `folder` also serves as a bucket.
+    """
 
     request_queue_size = 256
 
@@ -77,6 +88,9 @@ class Server(ThreadingHTTPServer):
         path = self.folder / unquote(urlsplit(exchange.target).path).lstrip("/")
         if exchange.method not in ("GET", "HEAD"):
             return exchange.refuse(405)
+        if "list-type" in (query := parse_qs(urlsplit(exchange.target).query)):
+            keys = sorted(str(file.relative_to(path)) for file in path.rglob("*") if file.is_file())
+            return exchange.list(key for key in keys if key.startswith(query.get("prefix", [""])[0]))
         if not path.is_file():
             return exchange.refuse(404)
         status = path.stat()
@@ -124,4 +138,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(exchange.body[: exchange.cut] if self.command != "HEAD" else b"")
 
-    do_GET = do_HEAD = do_PROPFIND = serve
+    def log_message(self, *arguments):
+        """The server has a log of its own."""
+
+    do_GET = do_HEAD = do_PUT = do_PROPFIND = serve
