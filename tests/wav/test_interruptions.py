@@ -136,7 +136,7 @@ def test_ctrl_c_after_any_write_leaves_a_valid_file():
 @pytest.mark.parametrize("encoding", ["ima_adpcm", "ms_adpcm"])
 def test_ctrl_c_inside_the_encoder_arrives(encoding):
     def interrupt_in_pyav(frame, event, argument):
-        if event == "call" and frame.f_code.co_filename.startswith("av/"):
+        if event == "call" and "av" in frame.f_code.co_filename.split("/"):
             sent.append(True)
             sys.setprofile(None)
             signal.raise_signal(signal.SIGINT)
