@@ -1,10 +1,8 @@
 """A source behind a URL: read by range, several requests at a time, and only while it stays the same."""
 
-import os
 from bisect import bisect_right
 from collections.abc import Sequence
 from concurrent.futures import Future
-from functools import cache
 from operator import itemgetter
 
 from sampletables.errors import MalformedError, StoreError
@@ -61,12 +59,7 @@ class RemoteSource(Source):
         return known + data
 
 
-@cache
-def _pool() -> DaemonPool:
-    return DaemonPool(_REQUESTS_IN_FLIGHT, "sampletables-ahead")
-
-
-os.register_at_fork(after_in_child=_pool.cache_clear)  # A child has none of the pool's threads.
+_pool = DaemonPool("sampletables-ahead", _REQUESTS_IN_FLIGHT)
 
 
 class _Requests:
@@ -81,7 +74,7 @@ class _Requests:
     def send(self, needed: int = 0) -> None:
         while self._next < len(self._plan) and (self._next < needed or self._held_bytes < _AHEAD_BYTES):
             start, stop = self._plan[self._next]
-            self._sent[self._next] = _pool().submit(self._demand.run, self._source.request, start, stop)
+            self._sent[self._next] = _pool.submit(self._demand.run, self._source.request, start, stop)
             self._next, self._held_bytes = self._next + 1, self._held_bytes + stop - start
 
     def covering(self, offset: int, size: int) -> range | None:

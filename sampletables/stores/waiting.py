@@ -4,12 +4,15 @@ A call into obstore cannot be interrupted. So it runs on a daemon thread, which 
 caller waits in Python. There Ctrl-C reaches the main thread, and the end of a `Demand` reaches any other.
 """
 
+import math
+import os
 import threading
 import time
 from collections.abc import Callable
-from concurrent import futures
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
@@ -69,8 +72,10 @@ def require_wanted() -> None:
 
 
 def wait_for(future: Future[_Result]) -> _Result:
-    while not futures.wait([future], _CHECK_SECONDS).done:
+    while not future.done():
         require_wanted()
+        with suppress(TimeoutError):
+            future.exception(_CHECK_SECONDS)
     return future.result()
 
 
@@ -81,37 +86,53 @@ def pause(seconds: float) -> None:
         require_wanted()
 
 
-def call_aside(function: Callable[[], _Result]) -> _Result:
-    """Call a function that blocks on a thread of its own, and wait for it."""
-    require_wanted()
-    future: Future[_Result] = Future()
-    with Demand() as demand:
-        call = future, demand.run, (function,)
-        threading.Thread(target=_settle, args=call, name="sampletables-request", daemon=True).start()
-        return wait_for(future)
-
-
 class DaemonPool:
     """Like a `ThreadPoolExecutor`, but the interpreter does not wait for its work when it exits."""
 
-    def __init__(self, count: int, name: str) -> None:
-        self._calls: SimpleQueue[tuple[Future[Any], Callable[..., Any], tuple[Any, ...]]] = SimpleQueue()
-        for number in range(count):
-            threading.Thread(target=self._serve, name=f"{name}-{number}", daemon=True).start()
+    def __init__(self, name: str, most_threads: float = math.inf) -> None:
+        self._name, self._most_threads = name, most_threads
+        self._empty()
+        os.register_at_fork(after_in_child=self._empty)  # A child has none of the threads.
+
+    def _empty(self) -> None:
+        self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()
+        self._lock = threading.Lock()
+        self._threads = self._unfinished = 0
 
     def submit(self, function: Callable[..., _Result], *arguments: Any) -> Future[_Result]:
         future: Future[_Result] = Future()
-        self._calls.put((future, function, arguments))
+        with self._lock:
+            self._unfinished += 1
+            if self._threads < min(self._unfinished, self._most_threads):
+                threading.Thread(
+                    target=self._serve, name=f"{self._name}-{self._threads}", daemon=True
+                ).start()
+                self._threads += 1
+        self._calls.put((future, partial(function, *arguments)))
         return future
 
     def _serve(self) -> None:
         while True:
             _settle(*self._calls.get())
+            with self._lock:
+                self._unfinished -= 1
 
 
-def _settle(future: Future[_Result], function: Callable[..., _Result], arguments: tuple[Any, ...]) -> None:
+def _settle(future: Future[_Result], call: Callable[[], _Result]) -> None:
     if future.set_running_or_notify_cancel():
         try:
-            future.set_result(function(*arguments))
+            future.set_result(call())
         except BaseException as error:
             future.set_exception(error)
+
+
+# Without a limit, so that calls that were given up but are still blocked hold up no other.
+_aside = DaemonPool("sampletables-request")
+
+
+def call_aside(function: Callable[[], _Result]) -> _Result:
+    """Call a function that blocks on another thread, and wait for it."""
+    require_wanted()
+    with Demand() as demand:
+        future: Future[_Result] = _aside.submit(demand.run, function)
+        return wait_for(future)
