@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from sampletables.pipeline.training.checkpoint import save_checkpoint as save_checkpoint
     from sampletables.pipeline.training.checkpoint_file import CheckpointError as CheckpointError
     from sampletables.pipeline.training.evaluator import Evaluator as Evaluator
+    from sampletables.pipeline.training.hugging_face import HuggingFaceMixin as HuggingFaceMixin
     from sampletables.pipeline.training.measures import PerFrame as PerFrame
     from sampletables.pipeline.training.measures import Result as Result
     from sampletables.pipeline.training.progress import Progress as Progress
@@ -64,6 +65,7 @@ _MODULES = {
     "training.checkpoint": ["load_checkpoint", "save_checkpoint"],
     "training.checkpoint_file": ["CheckpointError"],
     "training.evaluator": ["Evaluator"],
+    "training.hugging_face": ["HuggingFaceMixin"],
     "training.measures": ["PerFrame", "Result"],
     "training.progress": ["Progress"],
     "training.recurrent": ["RecurrentState"],

@@ -12,8 +12,15 @@ from sampletables.pipeline.plan.hashing import Ints
 Bools = NDArray[np.bool_]
 
 
+class _Arrays(dict[str, Any]):
+    """Frameworks move a dict with `type(batch)(moved_values)`. Values alone make a plain dict."""
+
+    def __new__(cls, *values: Any, **attributes: Any) -> Any:
+        return dict(*values) if values else super().__new__(cls)
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
-class Batch(dict[str, Any]):
+class Batch(_Arrays):
     """A dict of each stream's array, with what is known about the rows as attributes."""
 
     epoch: int

@@ -120,6 +120,8 @@ class PaddedColumn(Column):
         self.stream = stream
         self.arrays: list[Array | None] = [None] * len(self.lengths)
         self.times: list[NDArray[np.float64] | float | None] = [None] * len(self.lengths)
+        #: The rows whose length a user's function changed. The stream's window then says nothing of them.
+        self._resized = np.zeros(len(self.lengths), bool)
 
     def fill(self, row: int, meter: Meter) -> None:
         stream, chain = self.stream, self.stream.chain
@@ -131,7 +133,8 @@ class PaddedColumn(Column):
         if chain.stages:
             array = self.transformed(array, row, meter)
             planned, real = chain.lengths(np.array([size, real])).tolist()
-            real = real if array.shape[chain.time_axis] == planned else array.shape[chain.time_axis]
+            if array.shape[chain.time_axis] != planned:
+                real, self._resized[row] = array.shape[chain.time_axis], True
         self.arrays[row], self.times[row], self.lengths[row] = array, stream.timestamps(cut), real
 
     def transformed(self, array: Array, row: int, meter: Meter, stop: int | None = None) -> Array:
@@ -141,13 +144,12 @@ class PaddedColumn(Column):
         return array
 
     def least_steps(self) -> int:
-        chain = self.stream.chain
-        if not self.stream.fixed_length or (chain.opaque and self.lengths.any()):
+        if not self.stream.fixed_length or self._resized.any():
             return 0
-        return int(chain.lengths(np.array(self.stream.fixed_length)))
+        return int(self.stream.chain.lengths(np.array(self.stream.fixed_length)))
 
     def finish(self, failed: Bools) -> None:
-        self.lengths[failed] = 0
+        self.lengths[failed] = self._resized[failed] = 0
         for row in np.flatnonzero(failed).tolist():
             self.arrays[row] = self.times[row] = None
         self._stack(self.stream.chain.time_axis)
@@ -163,21 +165,18 @@ class PaddedColumn(Column):
             if array.ndim != model.ndim or (array.shape[:axis], array.shape[axis + 1 :]) != (before, after):
                 raise ValueError(
                     f"stream {self.stream.name!r}: its transforms gave shape {array.shape} for item "
-                    f"{self.work.step.ids[row]} and {model.shape} for another, but only axis {axis}, time, "
-                    "may differ; a function that moves time names the new axis in an attribute time_axis"
+                    f"{self.work.step.ids[row]} and {model.shape} for item {self.work.step.ids[rows[0][0]]}, "
+                    f"but only axis {axis}, time, may differ; give every item one size, as Video(size=) "
+                    "does, and if a function moves time, name the new axis in its attribute time_axis"
                 )
         steps = max([self.least_steps(), *(array.shape[axis] for _, array in rows)])
-        self.value, self.time_axis = (
-            aligned_zeros((len(self.arrays), *before, steps, *after), model.dtype),
-            axis + 1,
-        )
+        # A function may return another dtype for some rows, so the batch takes one that holds them all.
+        dtype = np.result_type(model.dtype, *{array.dtype for _, array in rows})
+        self.value = aligned_zeros((len(self.arrays), *before, steps, *after), dtype)
+        self.time_axis = axis + 1
         if axis == 0 and sum(len(array) for _, array in rows) == len(self.arrays) * steps > 0:
             # Nothing is padding, as under `Frames`, whose rows are too small to copy one by one.
-            np.concatenate(
-                [array for _, array in rows],
-                out=self.value.reshape(len(rows) * steps, *after),
-                casting="unsafe",
-            )
+            np.concatenate([array for _, array in rows], out=self.value.reshape(len(rows) * steps, *after))
             return
         leading = (slice(None),) * axis
         for row, array in rows:

@@ -1,14 +1,17 @@
 """`Loader`: a corpus, its streams and a plan, as an iterable of batches with a position that can be saved."""
 
+import copy
+import importlib
 import logging
 import operator
 import os
 import time
-import weakref
-from collections.abc import Generator, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from sampletables.errors import printable
 from sampletables.limits import DEFAULT_LIMITS, Limits
@@ -18,9 +21,11 @@ from sampletables.pipeline.loading import state as states
 from sampletables.pipeline.loading.assembly import Assembly
 from sampletables.pipeline.loading.backend import CpuBackend, choose_backend
 from sampletables.pipeline.loading.batch import Batch
+from sampletables.pipeline.loading.frameworks import NOT_A_DATASET, EpochSetter, refuse_as_dataset
 from sampletables.pipeline.loading.items import PlannedItems
+from sampletables.pipeline.loading.position import Batches, Position
 from sampletables.pipeline.loading.prefetch import Prefetcher, Setup
-from sampletables.pipeline.loading.ranks import resolve_rank, torch_worker
+from sampletables.pipeline.loading.ranks import Share, torch_worker
 from sampletables.pipeline.plan.packing import (
     Blocks,
     ByCount,
@@ -38,6 +43,9 @@ from sampletables.pipeline.streams.bound import TimedStream
 from sampletables.pipeline.streams.caches import Files, Sequences
 from sampletables.pipeline.streams.stats import Failure, Stats
 
+if TYPE_CHECKING:
+    from sampletables.pipeline.training.torch_loader import TorchLoader
+
 _log = logging.getLogger("sampletables")
 _DEFAULT_BATCHING = ByCount(32)
 
@@ -46,8 +54,9 @@ class Loader:
     """Each `for batch in loader` runs one epoch, and finishing it moves on to the next.
 
     `batching` sizes the global step, whose rows are dealt to `world_size` ranks; both `rank` and
-    `world_size` default to torchrun's environment. `max_steps` caps an epoch. `workers` threads read at most
-    `prefetch_bytes` ahead. Up to `max_failures` items that cannot be read are masked instead of raising.
+    `world_size` default to those of torch.distributed, or else of torchrun's environment. `max_steps` caps an
+    epoch. `workers` threads read at most `prefetch_bytes` ahead. Up to `max_failures` items that cannot be
+    read are masked instead of raising.
     """
 
     def __init__(
@@ -80,7 +89,7 @@ class Loader:
             require_int("max_steps", max_steps)
         catalog = corpus._catalog
         self.corpus, self.batching, self.seed, self.device = corpus, batching, int(seed), str(device)
-        self.rank, self.world_size = resolve_rank(rank, world_size)
+        self._share = Share(rank, world_size).remembering()
         self._max_steps, self._max_failures = max_steps, max_failures
         self._workers, self._prefetch_bytes, self._decoder = workers, prefetch_bytes, decoder
         self._shuffle = resolve_shuffle(shuffle, is_split=catalog.is_split)
@@ -95,32 +104,41 @@ class Loader:
             PlannedItems(catalog, timed, type(batching).__name__), batching, self._shuffle, self.seed
         )
         cpu = CpuBackend(batching, self._plan.frames_in_play())
+        self._backend_of_rank = partial(choose_backend, cpu, bound, self.device, decoder)
+        # A back end is made now so that a missing device is refused now. It is made again if the rank changes.
+        rank_so_far, world_size_so_far = self._share.so_far()
         self._setup = Setup(
             catalog=catalog,
             streams=bound,
             packing=batching,
-            backend=choose_backend(cpu, bound, self.device, decoder, self.rank),
+            backend=self._backend_of_rank(rank_so_far or 0),
             seed=self.seed,
-            rank=self.rank,
-            world_size=self.world_size,
+            rank=rank_so_far or 0,
+            world_size=world_size_so_far,
             limits=limits,
         )
 
-        self._epoch = self._step = 0
-        self._resuming = False
+        self._position = Position()
         self._planned: tuple[int, Epoch] | None = None
         self._caches: tuple[tuple[int, int], Files, Sequences] | None = None
-        self._iterator: weakref.ref[Generator[Batch, None, None]] | None = None
         self._failed_ids: set[int] = set()
 
     @property
     def epoch(self) -> int:
-        return self._epoch
+        return self._position.epoch
 
     @property
     def step(self) -> int:
         """How many of this epoch's batches have been delivered."""
-        return self._step
+        return self._position.step
+
+    @property
+    def rank(self) -> int:
+        return self._share.resolve()[0]
+
+    @property
+    def world_size(self) -> int:
+        return self._share.so_far()[1]
 
     @property
     def stats(self) -> Stats:
@@ -134,34 +152,57 @@ class Loader:
 
     def __len__(self) -> int:
         """The steps of the whole current epoch, which are as many on every rank."""
-        return self._length(self._epoch)
+        return self._length(self.epoch)
 
     def __iter__(self) -> Iterator[Batch]:
-        """The epoch from its start, or from where a state just loaded left it."""
-        self.close()
-        self._step, self._resuming = self._step if self._resuming else 0, False
-        iterator = self._run_epoch()
-        self._iterator = weakref.ref(iterator)
-        return self._unless_replaced(iterator)
+        """The epoch from its start, or from where a loaded state left it. After its last batch, the next."""
+        return self._position.new_loop(self._run_epoch)
 
     def __getitem__(self, step: int) -> Batch:
         """Any step of the current epoch, read in this thread. The loader's position stays where it is."""
         if not -len(self) <= operator.index(step) < len(self):
             raise IndexError(f"step {step} is outside an epoch of {len(self)}")
-        [batch] = self._batches(range(step % len(self), step % len(self) + 1), workers=0)
-        return batch
+        return self._read_step(step % len(self), self.rank)
+
+    def __getitems__(self, steps: Sequence[int]) -> list[Batch]:
+        """What a torch `DataLoader` calls when it is about to make one batch out of several of ours."""
+        refuse_as_dataset(self)
+        if len(steps) > 1:
+            warnings.warn(NOT_A_DATASET, stacklevel=2)
+        return [self[step] for step in steps]
+
+    def torch(
+        self,
+        *,
+        transform: Callable[[Batch], Any] | None = None,
+        device: Any = None,
+        pin_memory: bool = False,
+    ) -> "TorchLoader":
+        """This loader as a data loader for Lightning, Accelerate and Hugging Face. The two share a position.
+
+        Its batches hold tensors. Each is passed through `transform`, pinned, and moved to `device`, in that
+        order and as far as asked.
+        """
+        module = importlib.import_module("sampletables.pipeline.training.torch_loader")
+        loader: TorchLoader = module.TorchLoader(self, transform, device, pin_memory)
+        return loader
+
+    @cached_property
+    def sampler(self) -> EpochSetter:
+        """Lightning tells a data loader its epoch through this, and also reads `batch_sampler`."""
+        return EpochSetter(self._position, self.__len__)
+
+    batch_sampler = None
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of `epoch`, unless a state that was just loaded is inside that epoch."""
+        """Go to the start of `epoch`, unless a running loop or a state just loaded is inside that epoch."""
         require_int("epoch", epoch, 0)
-        self.close()
-        if not (self._resuming and epoch == self._epoch):
-            self._epoch, self._step, self._resuming = int(epoch), 0, False
+        self._position.set_epoch(int(epoch))
 
     def state_dict(self, after: Batch | None = None) -> dict[str, Any]:
         """The position after the last batch delivered, or after a given one, as plain JSON."""
-        epoch, step = (self._epoch, self._step) if after is None else (after.epoch, after.step + 1)
-        return {**self._identity, "epoch": epoch, "step": step}
+        epoch, step = (self.epoch, self.step) if after is None else (after.epoch, after.step + 1)
+        return {**copy.deepcopy(self._identity), "epoch": epoch, "step": step}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from a state saved under any rank, world size, workers and device."""
@@ -170,13 +211,12 @@ class Loader:
             raise ValueError(
                 f"the loader state is at step {step}, but its epoch has only {self._length(epoch)}"
             )
-        self.close()
-        self._epoch, self._step, self._resuming = epoch, step, True
+        self._position.resume_at(epoch, step)
 
     def close(self) -> None:
         """Stop the workers of an iterator that is still held. Leaving a `for` loop does so by itself."""
-        if self._iterator and (iterator := self._iterator()):
-            iterator.close()
+        if loop := self._position.running:
+            loop.close()
 
     def __enter__(self) -> Self:
         return self
@@ -185,21 +225,27 @@ class Loader:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
+        refuse_as_dataset(self)  # A spawned worker could not tell.
         names = ("shuffle", "max_steps", "workers", "prefetch_bytes", "max_failures", "decoder")
         options = {name: getattr(self, f"_{name}") for name in names}
-        options |= {name: getattr(self, name) for name in ("seed", "rank", "world_size", "device")}
-        rebuild = partial(type(self), limits=self._setup.limits, **options)
-        kept = ("_epoch", "_step", "_resuming", "_shares_with_torch_workers")
-        return (
-            rebuild,
-            (self.corpus, self.streams, self.batching),
-            {name: getattr(self, name) for name in kept},
-        )
+        options |= {"seed": self.seed, "device": self.device, "limits": self._setup.limits}
+        options |= {"rank": self._share.rank, "world_size": self._share.world_size}
+        kept = {
+            "_position": copy.copy(self._position),
+            "_share": self._share.remembering(),
+            "_shares_with_torch_workers": self._shares_with_torch_workers,
+        }
+        return partial(type(self), **options), (self.corpus, self.streams, self.batching), kept
+
+    def __setstate__(self, kept: dict[str, Any]) -> None:
+        if "_epoch" in kept:  # Pickled by the first release.
+            kept["_position"] = Position(kept.pop("_epoch"), kept.pop("_step"), kept.pop("_resuming"))
+        vars(self).update(kept)
 
     @cached_property
     def _identity(self) -> dict[str, Any]:
         settings = {"streams": self.streams, "batching": self.batching, "shuffle": self._shuffle}
-        return states.identity(self.corpus.fingerprint, {**settings, "max_steps": self._max_steps}, self.seed)
+        return states.identity(self.corpus, {**settings, "max_steps": self._max_steps}, self.seed)
 
     def _plan_of(self, epoch: int) -> Epoch:
         if self._planned is None or self._planned[0] != epoch:
@@ -211,31 +257,39 @@ class Loader:
         steps = len(self._plan_of(epoch))
         return min(steps, self._max_steps or steps)
 
-    def _unless_replaced(self, iterator: Generator[Batch, None, None]) -> Iterator[Batch]:
-        yield from iterator
-        if self._iterator and self._iterator() is not iterator:
-            raise RuntimeError(
-                "another loop over this loader began inside this one, and a loader has one position; "
-                "look at a batch with loader[step], or make a second Loader"
-            )
+    def _setup_as(self, rank: int) -> Setup:
+        setup, world_size = self._setup, self.world_size
+        if setup.rank != self.rank:
+            setup = self._setup = replace(setup, rank=self.rank, backend=self._backend_of_rank(self.rank))
+        return replace(setup, rank=rank, world_size=world_size)
 
-    def _run_epoch(self) -> Generator[Batch, None, None]:
+    def _read_step(self, step: int, rank: int) -> Batch:
+        [batch] = self._batches(range(step, step + 1), self._setup_as(rank), workers=0)
+        return batch
+
+    def _run_epoch(self) -> Batches:
         worker, count = (torch_worker() if self._shares_with_torch_workers else None) or (0, 1)
-        with closing(self._batches(range(self._step + worker, len(self), count), self._workers)) as batches:
+        numbers, setup = range(self.step + worker, len(self), count), self._setup_as(self.rank)
+        with closing(self._batches(numbers, setup, self._workers)) as batches:
             for batch in batches:
-                self._step = batch.step + 1
+                if setup.world_size < self.world_size:
+                    raise RuntimeError(
+                        f"this loop began before the process became one of {self.world_size}, so it would "
+                        "read the others' rows too; begin a new loop once the process group has started"
+                    )
+                self._position.delivered(batch.step, last=batch.step == numbers[-1])
                 yield batch
-        self._epoch, self._step = self._epoch + 1, 0
+        self._position.next_epoch()
 
-    def _batches(self, numbers: range, workers: int) -> Generator[Batch, None, None]:
-        started, plan = time.perf_counter(), self._plan_of(self._epoch)
+    def _batches(self, numbers: range, setup: Setup, workers: int) -> Batches:
+        started, plan = time.perf_counter(), self._plan_of(self.epoch)
         prefetcher = Prefetcher(
-            self._setup, self._epoch, plan, numbers, self._current_caches(), workers, self._prefetch_bytes
+            setup, self.epoch, plan, numbers, self._current_caches(), workers, self._prefetch_bytes
         )
         with closing(prefetcher):
             for assembly in prefetcher:
                 self._admit_failures(assembly)
-                batch = assembly.batch(alone=self.world_size == 1)
+                batch = assembly.batch(alone=setup.world_size == 1)
                 prefetcher.seen_bytes = sum(getattr(value, "nbytes", 0) for value in batch.values())
                 self._count(batch, time.perf_counter() - started)
                 yield batch
@@ -243,7 +297,7 @@ class Loader:
 
     def _current_caches(self) -> tuple[Files, Sequences]:
         """Transformed sequences last for their epoch. Nothing with a lock in it is used across a fork."""
-        owner, old = (os.getpid(), self._epoch), self._caches
+        owner, old = (os.getpid(), self.epoch), self._caches
         if old is None or old[0] != owner:
             files = old[1] if old and old[0][0] == owner[0] else Files(self._setup.limits)
             old = self._caches = owner, files, Sequences()

@@ -2,21 +2,65 @@
 
 import os
 import sys
+from dataclasses import dataclass, replace
 
 from sampletables.pipeline.settings import require_int
 
+#: A rank and a world size, either of which may be unknown.
+_Pair = tuple[int | None, int | None]
+
+
+@dataclass(frozen=True)
+class Share:
+    """The `rank` and `world_size` that a user gave. The rest is found each time it is needed.
+
+    It cannot be settled once, because a framework starts its process group after the loader is made.
+    """
+
+    rank: int | None
+    world_size: int | None
+    #: The world of several processes in which the loader was made or pickled. A spawned worker has no other.
+    remembered: _Pair | None = None
+
+    def remembering(self) -> "Share":
+        """This share, with what is known of the world now. Impossible values are refused."""
+        rank, world_size = self.so_far()
+        return replace(self, remembered=(rank, world_size)) if rank is not None and world_size > 1 else self
+
+    def so_far(self) -> tuple[int | None, int]:
+        """The rank is None in a world of several processes that has not yet said which this one is."""
+        rank, world_size = self.rank, self.world_size
+        known = _process_group() or self.remembered
+        if world_size is None:
+            world_size = known[1] if known else _from_environment("WORLD_SIZE", "world_size")
+        if world_size is None:
+            world_size = 1
+        require_int("world_size", world_size)
+        if rank is None and world_size == 1:
+            rank = 0
+        if rank is None:
+            rank = known[0] if known else _from_environment("RANK", "rank")
+        if rank is None:
+            return None, int(world_size)
+        require_int("rank", rank, 0)
+        if rank >= world_size:
+            raise ValueError(f"rank={rank} is impossible with world_size={world_size}; ranks count from 0")
+        return int(rank), int(world_size)
+
+    def resolve(self) -> tuple[int, int]:
+        rank, world_size = self.so_far()
+        if rank is None:
+            raise ValueError(
+                f"this process is one of {world_size}, but its rank is unknown: RANK is not set, and "
+                "torch.distributed is not running; read batches only once the process group has started, "
+                "set RANK, or pass rank=, or world_size=1 to read everything here"
+            )
+        return rank, world_size
+
 
 def resolve_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """What is not given comes from torchrun's environment."""
-    if world_size is None:
-        world_size = _from_environment("WORLD_SIZE", 1)
-    require_int("world_size", world_size)
-    if rank is None:
-        rank = _from_environment("RANK", 0) if world_size > 1 else 0
-    require_int("rank", rank, 0)
-    if rank >= world_size:
-        raise ValueError(f"rank={rank} is impossible with world_size={world_size}; ranks count from 0")
-    return int(rank), int(world_size)
+    """What is not given comes from torch.distributed if that is running, or else from the environment."""
+    return Share(rank, world_size).resolve()
 
 
 def torch_worker() -> tuple[int, int] | None:
@@ -26,10 +70,16 @@ def torch_worker() -> tuple[int, int] | None:
     return None if info is None else (info.id, info.num_workers)
 
 
-def _from_environment(name: str, default: int) -> int:
-    text = os.environ.get(name) or str(default)
+def _process_group() -> _Pair | None:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return None
+
+
+def _from_environment(name: str, argument: str) -> int | None:
+    if not (text := os.environ.get(name)):
+        return None
     if not text.strip().isdecimal():
-        raise ValueError(
-            f"the environment's {name}={text!r} is not a number; unset it, or pass {name.lower()}="
-        )
+        raise ValueError(f"the environment's {name}={text!r} is not a number; unset it, or pass {argument}=")
     return int(text)

@@ -4,6 +4,8 @@ The files are shuffled and laid end to end on a tape, which is cut into one lane
 spread over rows only at a cut, without which a row would run empty before the others.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from sampletables.pipeline.plan.hashing import Ints, derive_key
@@ -61,3 +63,20 @@ class Lanes:
             steps = cells - self._lane_edges[locate(self._lane_edges, cells)]
             moved.update(zip(cells[np.argsort(steps, kind="stable")].tolist(), cells.tolist(), strict=True))
         return moved
+
+
+class FullLanes(Lanes):
+    """Lanes of one length, for `drop_last`.
+
+    Cutting off the last step would drop the ends of files again and again, so the items are drawn at random.
+    """
+
+    def __init__(self, file_edges: Ints, rows: int, block: int, key: int) -> None:
+        total = int(file_edges[-1])
+        dropped = np.sort(Permutation(total, derive_key(key, "dropped"))(np.arange(total % rows)))
+        self._kept_before_dropped = dropped - np.arange(len(dropped))
+        super().__init__(file_edges - np.searchsorted(dropped, file_edges), rows, block, key)
+
+    def step(self, number: int) -> Step:
+        step = super().step(number)
+        return replace(step, ids=step.ids + np.searchsorted(self._kept_before_dropped, step.ids, "right"))

@@ -1,7 +1,7 @@
 """The settings that say how large a step is and how items are shuffled."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal, TypeVar
 
 from sampletables.pipeline.settings import require_int, require_positive
@@ -42,11 +42,19 @@ def _check_schedule(name: str, sizes: Seconds, *, whole: bool = True) -> None:
 
 @dataclass(frozen=True)
 class ByCount:
-    """`count` items in each global step; the last step of an epoch holds the rest."""
+    """`count` items in each global step; the last step of an epoch holds the rest.
+
+    `drop_last` leaves the rest out, so that every step is full. Each shuffled epoch leaves out other items.
+    """
 
     count: Counts
+    _: KW_ONLY
+    drop_last: bool = False
 
     def __post_init__(self) -> None:
+        if self.drop_last not in (True, False):
+            raise ValueError(f"ByCount drop_last={self.drop_last!r} is impossible; give True or False")
+        object.__setattr__(self, "drop_last", bool(self.drop_last))
         _check_schedule("ByCount count", self.count)
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sampletables.pipeline.plan.buckets import Bucket, BucketedItems, cut_buckets, items_per_step
 from sampletables.pipeline.plan.counted import CountedFrames, CountedItems
 from sampletables.pipeline.plan.hashing import Ints, derive_key
-from sampletables.pipeline.plan.lanes import Lanes
+from sampletables.pipeline.plan.lanes import FullLanes, Lanes
 from sampletables.pipeline.plan.order import frame_order, item_order
 from sampletables.pipeline.plan.packing import (
     Blocks,
@@ -56,6 +56,8 @@ class Plan:
         self._buckets: dict[float, list[Bucket]] = {}
         if isinstance(packing, Frames | Truncated) and not items.frames.any():
             raise ValueError("no item has a single frame, so there is nothing to cut into steps")
+        if isinstance(packing, ByCount) and packing.drop_last:
+            self._check_fills_a_step(max(count for _, count in schedule(packing.count)))
         if isinstance(packing, ByDuration):
             self._check_longest_fits(min(float(seconds) for _, seconds in schedule(packing.seconds)))
 
@@ -64,8 +66,9 @@ class Plan:
         key = derive_key(self._seed, number, "order")
         if isinstance(packing, ByCount):
             count = int(size_at(packing.count, number))
-            lanes = self._lanes(count, key)
-            return lanes or CountedItems(items.count, count, item_order(items.count, shuffle, key))
+            kept = items.count - items.count % count if packing.drop_last else items.count
+            lanes = self._lanes(count, key, FullLanes if packing.drop_last else Lanes)
+            return lanes or CountedItems(kept, count, item_order(items.count, shuffle, key))
         if isinstance(packing, ByDuration):
             return self._by_duration(float(size_at(packing.seconds, number)), key)
         if isinstance(packing, Frames):
@@ -88,9 +91,9 @@ class Plan:
         )
         return min(items, count) * float(self._items.frames.mean())
 
-    def _lanes(self, rows: int, key: int) -> Lanes | None:
+    def _lanes(self, rows: int, key: int, kind: type[Lanes] = Lanes) -> Lanes | None:
         if isinstance(self._shuffle, Blocks) and (edges := self._items.file_edges) is not None:
-            return Lanes(edges, rows, self._shuffle.size, key)
+            return kind(edges, rows, self._shuffle.size, key)
         return None
 
     def _by_duration(self, seconds: float, key: int) -> Epoch:
@@ -107,6 +110,13 @@ class Plan:
 
     def _length_at(self, position: int) -> float:
         return self._items.seconds(self._item_at(position))
+
+    def _check_fills_a_step(self, count: int) -> None:
+        if count > self._items.count:
+            raise ValueError(
+                f"ByCount({count}, drop_last=True) would drop all {self._items.count} items; "
+                "lower the count, or leave out drop_last"
+            )
 
     def _check_longest_fits(self, seconds: float) -> None:
         longest = self._item_at(self._items.count - 1)

@@ -219,8 +219,9 @@ def _read_if_untouched(file: File, offset: int, size: int) -> bytes:
     """The usual case, in the fewest system calls. One read gives at most 2 GiB."""
     descriptor = os.open(file.path, os.O_RDONLY)
     try:
-        status = os.fstat(descriptor)
+        data = os.pread(descriptor, size, offset)
+        status = os.fstat(descriptor)  # After the read, so that a change during it shows too.
         untouched = status.st_mtime_ns == file.stamp.mtime_ns and status.st_size == file.stamp.size_bytes
-        return os.pread(descriptor, size, offset) if untouched else b""
+        return data if untouched else b""
     finally:
         os.close(descriptor)

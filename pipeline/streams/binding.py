@@ -1,5 +1,6 @@
 """Binding a loader's streams to its corpus and to each other, and refusing those that cannot work."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -49,6 +50,8 @@ def bind(
             leaders = sorted(videos.values(), key=lambda video: video.video.view != stream.view)
             leader = leaders[0] if leaders and not in_pieces else None
             media[name] = AudioStream(name, stream, catalog.source(stream.source), leader)
+            if stream.sample_rate is None:
+                _warn_if_rates_differ(name, media[name].catalog)
             if by_duration:
                 media[name].fixed_length = 0
         elif isinstance(stream, Features):
@@ -60,8 +63,20 @@ def bind(
     }
 
 
+def _warn_if_rates_differ(name: str, catalog: Catalog) -> None:
+    rates = catalog.columns.spread("sample_rate")
+    if rates.low != rates.high:
+        warnings.warn(
+            f"stream {name!r}: the items have rates from {rates.low} to {rates.high} Hz, and each row of a "
+            f"batch keeps its own, as batch.sample_rates says; Audio(sample_rate={rates.high}) gives them one",
+            stacklevel=2,
+        )
+
+
 def _bind_label(name: str, label: Label, catalog: Catalog, media: dict[str, Labelled[Any]]) -> BoundStream:
     classes = None if label.kind in ("number", "text") else Classes(label, catalog)
+    if classes and label.label_map is None:
+        classes.warn_if_renumbered(name)
     if classes is None or classes.kind != "frames":
         return LabelStream(name, label, catalog, classes)
     if label.along is not None and label.along not in media:

@@ -43,14 +43,14 @@ class FeatureStream(Labelled[range]):
 
     def __init__(self, name: str, features: Features, catalog: Catalog) -> None:
         require_track(name, catalog, "feature_size", "stored features (join them)", features.missing)
-        sizes = catalog.columns.spread("feature_size")
-        if sizes.low != sizes.high:
+        sizes, chain = catalog.columns.spread("feature_size"), Chain(name, features.transforms)
+        if sizes.low != sizes.high and not chain.opaque:  # A user's function may even them out.
             raise ValueError(
                 f"stream {name!r}: a batch needs one feature size, but the files have {sizes.low} to "
                 f"{sizes.high} values a frame; filter the corpus by feature_size"
             )
         empty = np.empty((0, int(sizes.high) or 1), np.float32)
-        super().__init__(name, catalog, Chain(name, features.transforms), empty)
+        super().__init__(name, catalog, chain, empty)
 
     def raw_lengths(self, rows: Numbers) -> Ints:
         return rows["num_features"]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
@@ -18,15 +19,18 @@ from sampletables.pipeline.settings import require_choice, require_positive
 from sampletables.pipeline.streams.chain import Array
 from sampletables.pipeline.streams.work import Work
 
-Kind = Literal["class", "multi_hot", "number", "text", "frames"]
-KINDS = ("class", "multi_hot", "number", "text", "frames")
+Kind = Literal["class", "integer", "multi_hot", "number", "text", "frames"]
+KINDS = ("class", "integer", "multi_hot", "number", "text", "frames")
 _MOST_NUMBERED_CLASSES = 1 << 20
+# Spreadsheets and pandas write a whole number as 5, 05 or 5.0.
+_WHOLE_NUMBER = re.compile(r"\s*\+?0*([0-9]{1,18})(\.0*)?\s*")
 
 
 @dataclass(frozen=True)
 class Label:
     """A column as int64 classes (B,), float32 "multi_hot" (B, classes), float32 "number", or "text".
 
+    "integer" gives classes too, but each cell is its own class number, also where it is text, as in a CSV.
     "frames" gives int64 (B, T): a class for each time step of the stream `along`, by default the first one.
     With no such stream an alignment is sampled every `period` seconds. An alignment is always "frames".
     Without a `label_map`, integers are their own classes, and other labels go in `LabelMap.in_order`.
@@ -48,6 +52,8 @@ class Label:
             object.__setattr__(self, "label_map", LabelMap.load(self.label_map))
         elif self.label_map is not None:
             object.__setattr__(self, "label_map", LabelMap(self.label_map))
+        if self.label_map is not None and self.kind == "integer":
+            raise ValueError('Label kind="integer" takes its class numbers from the cells; leave out label_map=')
         if self.label_map is not None and self.kind in ("number", "text"):
             raise ValueError(f"Label kind={self.kind!r} has no classes; leave out label_map=")
 
@@ -61,8 +67,9 @@ class Classes:
         self.kind = "frames" if self.type == ALIGNMENT_TYPE and label.kind == "class" else label.kind
         self._catalog = catalog
         pattern = re.escape(label.separator or "") or (r"\s" if self.kind == "frames" else "[|;,]")
-        self._separator = re.compile(pattern) if self.kind != "class" and self.type == pa.string() else None
-        if pa.types.is_struct(self.type) or (pa.types.is_nested(self.type) and self.kind == "class"):
+        single = self.kind in ("class", "integer")
+        self._separator = re.compile(pattern) if not single and self.type == pa.string() else None
+        if pa.types.is_struct(self.type) or (pa.types.is_nested(self.type) and single):
             raise ValueError(
                 f'the column {self.column!r} holds no single labels; try kind="multi_hot" or "frames"'
             )
@@ -77,12 +84,31 @@ class Classes:
             return [value["label"] if isinstance(value, dict) else value for value in cell]
         if cell is not None and self._separator:
             return [label for label in map(str.strip, self._separator.split(cell)) if label]
+        if self.kind == "integer" and (number := _whole_number(cell)) is not None:
+            return [number]
         return [] if cell is None else [cell]
 
     def numbers(self, cell: Any) -> list[int]:
         return [self.map.index(label) for label in self.labels(cell)]
 
+    def warn_if_renumbered(self, stream: str) -> None:
+        """Text is numbered in sorted order, which surprises whoever wrote class numbers into a CSV."""
+        written = [_whole_number(label) for label in self.map]
+        moved = next((number for number, value in enumerate(written) if value != number), None)
+        if moved is None or None in written:
+            return
+        remedy = f'Label({self.column!r}, "integer")' if self.kind == "class" else "label_map=range(classes)"
+        warnings.warn(
+            f"stream {stream!r}: the labels of {self.column!r} look like class numbers, but are numbered in "
+            f"sorted order, so {self.map[moved]!r} becomes {moved}, and another file's may be numbered "
+            f"otherwise; {remedy} keeps their values, and any label_map= silences this",
+            stacklevel=2,
+        )
+
     def _own_map(self, found: set[Any]) -> LabelMap:
+        if self.kind == "integer":  # What is no class number is refused later, with its item.
+            numbers = (n for n in found if type(n) is int and 0 <= n < _MOST_NUMBERED_CLASSES)
+            return LabelMap(range(max(numbers, default=-1) + 1))
         if not found or not all(type(label) is int for label in found):
             return LabelMap.in_order(found)
         if min(found) < 0 or max(found) >= _MOST_NUMBERED_CLASSES:
@@ -97,10 +123,18 @@ class Classes:
         for part in self._catalog.columns.slices() if unknown else ():
             for item, cell in enumerate(part.table[self.column].to_pylist(), part.first):
                 if used := [label for label in self.labels(cell) if label in unknown]:
+                    problem = "not in the label map; add it at the map's end"
+                    if self.kind == "integer":
+                        problem = f"no whole number from 0 to {_MOST_NUMBERED_CLASSES - 1:,}; correct it"
                     raise ValueError(
-                        f"{self._catalog.describe(item)} has the label {used[0]!r}, which is not in the "
-                        "label map; add it at the map's end, or filter such items out"
+                        f"{self._catalog.describe(item)} has the label {used[0]!r}, which is {problem}, "
+                        "or filter such items out"
                     )
+
+
+def _whole_number(cell: Any) -> int | None:
+    match = _WHOLE_NUMBER.fullmatch(str(cell))
+    return int(match[1]) if match else None
 
 
 def require_values(catalog: Catalog, column: str) -> None:
@@ -119,6 +153,8 @@ class LabelStream:
         if label.kind == "number":
             require_values(catalog, self._column)
             self._refuse_other_than_numbers()
+        if label.kind == "text":
+            self._warn_if_not_text()
 
     def values(self, work: Work, present: Array) -> Array | list[str]:
         """A value for each row: zeros, or empty text, where it is not `present`."""
@@ -132,12 +168,30 @@ class LabelStream:
             values: Array = np.array(cells, np.float32)
         elif self._kind == "class":
             values = np.array(list(map(self.classes.map.index, cells)), np.int64)
+        elif self._kind == "integer":
+            values = np.array(list(map(_whole_number, cells)), np.int64)
         else:
             values = np.zeros((len(cells), len(self.classes.map)), np.float32)
             for row, cell in enumerate(cells):
                 values[row, self.classes.numbers(cell)] = 1
         values[~present] = 0
         return values
+
+    def _warn_if_not_text(self) -> None:
+        column, problems = self.catalog.table[self._column], []
+        if column.null_count:
+            item = self.catalog.describe(pc.index(column.is_null(), True).as_py())
+            problems.append(f'{item} has no {self._column} and gets "" ({column.null_count:,} such in all)')
+        is_text = not (pa.types.is_nested(column.type) or pa.types.is_binary(column.type))
+        if not is_text and column.null_count < len(column):
+            item = self.catalog.describe(pc.index(column.is_valid(), True).as_py())
+            problems.append(f"{item} has a {column.type} as its {self._column}, and gets its Python repr")
+        if problems:
+            warnings.warn(
+                f"stream {self.name!r}: {', and '.join(problems)}; give each item one text, or filter the "
+                "others out",
+                stacklevel=2,
+            )
 
     def _refuse_other_than_numbers(self) -> None:
         for part in self.catalog.columns.slices():

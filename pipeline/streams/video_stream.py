@@ -1,5 +1,6 @@
 """A `Video` bound to a corpus: chooses each row's clip, decodes it and renders it on the CPU."""
 
+import math
 import time
 from collections.abc import Callable, Generator
 from contextlib import closing
@@ -35,15 +36,14 @@ _PURPOSES = ("position", "crop top", "crop left", "flip")
 
 
 class VideoStream(Labelled[Clip]):
-    """`size` is the (height, width) of every frame delivered."""
+    """`size` is every frame's (height, width), or the largest where a user's function must even them out."""
 
     def __init__(self, name: str, video: Video, catalog: Catalog, limits: Limits) -> None:
         require_track(name, catalog, "width", "video", video.missing)
         self.video, self.dtype = video, np.dtype(video.dtype or "uint8")
-        self.size = _common_size(name, video, catalog, limits)
-        super().__init__(
-            name, catalog, Chain(name, video.transforms), np.empty((0, 3, *self.size), self.dtype)
-        )
+        chain = Chain(name, video.transforms)
+        self.size = _common_size(name, video, catalog, limits, may_differ=chain.opaque)
+        super().__init__(name, catalog, chain, np.empty((0, 3, *self.size), self.dtype))
         self.fixed_length = video.frames or 0
         if video.frames and not video.spread:
             slowest = video.rate or (catalog.columns.spread("frame_rate").low or 1) / video.stride
@@ -93,14 +93,16 @@ class VideoStream(Labelled[Clip]):
     def size_of(self, cut: Clip) -> tuple[int, int]:
         return len(cut.indices) + cut.padding, cut.length
 
-    def black_frames(self, *counts: int) -> Array:
+    def black_frames(self, *counts: int, size: tuple[int, int] | None = None) -> Array:
         """(*counts, 3, height, width), in the memory order that is quickest to draw into."""
+        size = size or self.size
         if self._packed:
-            return np.moveaxis(aligned_zeros((*counts, *self.size, 3), self.dtype), -1, -3)
-        return aligned_zeros((*counts, 3, *self.size), self.dtype)
+            return np.moveaxis(aligned_zeros((*counts, *size, 3), self.dtype), -1, -3)
+        return aligned_zeros((*counts, 3, *size), self.dtype)
 
     def read(self, work: Work, row: int, span: range, meter: Meter) -> Array:
-        pixels = self.black_frames(len(span))
+        box = self.cut(work, row).geometry
+        pixels = self.black_frames(len(span), size=(box.height, box.width))
         self.render(work, row, span, pixels, meter)
         return pixels
 
@@ -193,7 +195,9 @@ class VideoStream(Labelled[Clip]):
                 )
 
 
-def _common_size(name: str, video: Video, catalog: Catalog, limits: Limits) -> tuple[int, int]:
+def _common_size(
+    name: str, video: Video, catalog: Catalog, limits: Limits, *, may_differ: bool
+) -> tuple[int, int]:
     """The size that every item's frames end up with, or an error that says how to get one."""
     sizes: dict[tuple[int, int], int] = {video.size: 0} if video.size else {}
     for part in () if video.size else catalog.columns.slices():
@@ -209,10 +213,10 @@ def _common_size(name: str, video: Video, catalog: Catalog, limits: Limits) -> t
                 f"stream {name!r}: crop={video.crop} does not fit in the {size} frames of "
                 f"{catalog.describe(item)}; pass short_side={max(video.crop)} or more"
             )
-    if len(sizes) > 1 and not video.crop:
+    if len(sizes) > 1 and not video.crop and not may_differ:
         (size, item), (other_size, other) = list(sizes.items())[:2]
         raise ValueError(
             f"stream {name!r}: a batch needs one frame size, but {catalog.describe(item)} gives {size} and "
             f"{catalog.describe(other)} gives {other_size}; pass size=, or short_side= and crop="
         )
-    return video.crop or next(iter(sizes), (1, 1))
+    return video.crop or max(sizes, key=math.prod, default=(1, 1))

@@ -66,7 +66,10 @@ def test_an_item_that_does_not_decode_stops_the_run_unless_it_may_fail():
 
 def test_a_share_of_the_corpus_is_not_passed_off_as_all_of_it(tmp_path, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "3")
-    text = stream(write_words(tmp_path)).stdout
+    refused = stream(write_words(tmp_path))
+    assert refused.exit_code and "its rank is unknown" in refused.stderr
+    monkeypatch.setenv("RANK", "0")
+    text = stream(tmp_path).stdout
     assert "4 items" in text and "RANK=0 in WORLD_SIZE=3" in text
 
 

@@ -1,0 +1,123 @@
+"""Fine-tune Whisper with Hugging Face's `Trainer`, on a folder of `{digit}_{speaker}_{index}.wav` files.
+
+    python examples/finetune_whisper.py DIR
+    torchrun --nproc-per-node=2 examples/finetune_whisper.py DIR
+
+It needs `pip install transformers accelerate`, and downloads openai/whisper-tiny. The data is the Free Spoken
+Digit Dataset (Zohar Jackson and contributors, CC BY-SA 4.0), whose test set is indices 0 to 4. Each file's
+transcript is its digit as a word.
+"""
+
+import argparse
+import re
+import tempfile
+
+import numpy as np
+import torch
+from transformers import (
+    Seq2SeqTrainer,
+    Seq2SeqTrainingArguments,
+    WhisperForConditionalGeneration,
+    WhisperProcessor,
+)
+
+from sampletables.pipeline import Audio, ByCount, Corpus, HuggingFaceMixin, Label, Loader
+
+WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+RATE, BATCH, IGNORED = 16_000, 8, -100
+
+
+class Trainer(HuggingFaceMixin, Seq2SeqTrainer):
+    """Takes loaders where `Seq2SeqTrainer` takes datasets."""
+
+
+def columns(path):
+    name = re.fullmatch(r"(\d)_.+_(\d+)", path.stem)
+    return {"text": WORDS[int(name[1])], "take": int(name[2])} if name else {"text": "", "take": -1}
+
+
+def words_of(text):
+    """Without case or punctuation, and with "7" as "seven", so that only mishearing is an error."""
+    return [WORDS[int(word)] if word.isdecimal() else word for word in re.findall(r"\d|[^\W\d]+", text.lower())]
+
+
+def word_errors(heard, said):
+    """The edit distance to a transcript of one word."""
+    return max(len(heard), 1) - (said in heard)
+
+
+def make_loader(items, processor, batching, **options):
+    def features(audio, rng):
+        return processor.feature_extractor(audio[0], sampling_rate=RATE).input_features[0]
+
+    def model_inputs(batch):
+        """The model puts the first token, which starts every transcript, in front by itself."""
+        tokens = processor.tokenizer([f" {text}" for text in batch["text"]], padding=True, return_tensors="pt")
+        labels = tokens.input_ids.masked_fill(tokens.attention_mask == 0, IGNORED)[:, 1:]
+        return {"input_features": batch["features"], "labels": labels}
+
+    streams = {
+        "features": Audio(sample_rate=RATE, num_channels=1, transforms=features),
+        "text": Label("text", "text"),
+    }
+    return Loader(items, streams, batching, workers=1, **options).torch(transform=model_inputs)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder")
+    parser.add_argument("--model", default="openai/whisper-tiny", help="a name on the hub, or a folder")
+    parser.add_argument("--steps", type=int, default=40, help=f"updates, of {BATCH} recordings each")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--out", help="a folder to save the tuned model to")
+    args = parser.parse_args()
+
+    corpus = Corpus.scan(args.folder, labels=columns)
+    train, held_out = corpus.filter(lambda item: item.take >= 5), corpus.filter(lambda item: 0 <= item.take < 5)
+    if len(train) < BATCH or not len(held_out):
+        parser.error(f"{args.folder} needs files such as 7_theo_0.wav, and {BATCH} such as 7_theo_5.wav")
+
+    processor = WhisperProcessor.from_pretrained(args.model, language="en", task="transcribe")
+    model = WhisperForConditionalGeneration.from_pretrained(args.model)
+    model.generation_config.update(language="en", task="transcribe", forced_decoder_ids=None)
+    model.freeze_encoder()  # Tuning only the decoder takes a third of the time.
+
+    def word_error_rate(result):
+        heard, said = (
+            processor.batch_decode(np.where(ids < 0, processor.tokenizer.pad_token_id, ids), True)
+            for ids in (result.predictions, result.label_ids)
+        )
+        errors = [word_errors(words_of(one), other.strip()) for one, other in zip(heard, said, strict=True)]
+        return {"wer": np.mean(errors)}
+
+    with tempfile.TemporaryDirectory() as scratch:
+        settings = Seq2SeqTrainingArguments(
+            scratch,
+            max_steps=args.steps,
+            learning_rate=5e-5,
+            seed=args.seed,
+            save_strategy="no",
+            logging_steps=10,
+            predict_with_generate=True,
+            generation_max_length=12,
+            use_cpu=not torch.cuda.is_available(),
+        )
+        trainer = Trainer(
+            model,
+            settings,
+            train_dataset=make_loader(train, processor, ByCount(BATCH, drop_last=True), seed=args.seed),
+            eval_dataset=make_loader(held_out, processor, ByCount(BATCH), shuffle=False),
+            processing_class=processor,
+            compute_metrics=word_error_rate,
+        )
+        before = trainer.evaluate()["eval_wer"]
+        trainer.train()
+        after = trainer.evaluate()["eval_wer"]
+    if args.out:
+        trainer.save_model(args.out)
+    if trainer.is_world_process_zero():
+        print(f"word error rate before: {before:.4f}\nword error rate after: {after:.4f}")
+
+
+if __name__ == "__main__":
+    main()
