@@ -38,7 +38,9 @@ def columns(path):
 
 def words_of(text):
     """Without case or punctuation, and with "7" as "seven", so that only mishearing is an error."""
-    return [WORDS[int(word)] if word.isdecimal() else word for word in re.findall(r"\d|[^\W\d]+", text.lower())]
+    return [
+        WORDS[int(word)] if word.isdecimal() else word for word in re.findall(r"\d|[^\W\d]+", text.lower())
+    ]
 
 
 def word_errors(heard, said):
@@ -52,7 +54,9 @@ def make_loader(items, processor, batching, **options):
 
     def model_inputs(batch):
         """The model puts the first token, which starts every transcript, in front by itself."""
-        tokens = processor.tokenizer([f" {text}" for text in batch["text"]], padding=True, return_tensors="pt")
+        tokens = processor.tokenizer(
+            [f" {text}" for text in batch["text"]], padding=True, return_tensors="pt"
+        )
         labels = tokens.input_ids.masked_fill(tokens.attention_mask == 0, IGNORED)[:, 1:]
         return {"input_features": batch["features"], "labels": labels}
 
@@ -73,7 +77,10 @@ def main():
     args = parser.parse_args()
 
     corpus = Corpus.scan(args.folder, labels=columns)
-    train, held_out = corpus.filter(lambda item: item.take >= 5), corpus.filter(lambda item: 0 <= item.take < 5)
+    train, held_out = (
+        corpus.filter(lambda item: item.take >= 5),
+        corpus.filter(lambda item: 0 <= item.take < 5),
+    )
     if len(train) < BATCH or not len(held_out):
         parser.error(f"{args.folder} needs files such as 7_theo_0.wav, and {BATCH} such as 7_theo_5.wav")
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sampletables import opening
-from sampletables.errors import LimitError, MediaError, Problem, StoreError, UnsupportedError
+from sampletables.errors import LimitError, MediaError, Problem, UnsupportedError, raise_if_outage
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.media import Media
 from sampletables.mp4.checks import check_bitstream, check_tables
@@ -33,7 +33,7 @@ class Report:
 def verify_file(source: opening.MediaLike, *, deep: bool = False, limits: Limits = DEFAULT_LIMITS) -> Report:
     """Everything found wrong with one file. A file that cannot be opened is a finding, not an error.
 
-    Only a store that fails to deliver raises, since that says nothing about the file.
+    Only a fault of the store or of this machine raises, since that says nothing about the file.
     """
     if isinstance(source, str | os.PathLike):
         name = str(as_location(source))
@@ -45,11 +45,11 @@ def verify_file(source: opening.MediaLike, *, deep: bool = False, limits: Limits
         skipped: list[str] = []
         for track in media.tracks if deep else ():
             findings += _check_content(media, track, skipped)
-    except StoreError:
-        raise
     except OSError as error:
+        raise_if_outage(error)
         return Report(name, (Problem("unreadable", "file", error.strerror or str(error)),))
     except MediaError as error:
+        raise_if_outage(error)
         code = {UnsupportedError: "unsupported", LimitError: "over-limit"}.get(type(error), "malformed")
         return Report(name, (Problem(code, "file", str(error).removeprefix(f"{name}: ")),))
     distinct: dict[tuple[str, str], Problem] = {}
@@ -68,12 +68,12 @@ def _check_content(media: Media, track: Track, skipped: list[str]) -> Iterator[P
         return
     try:
         _decode_video(track) if track.kind == "video" else _decode_audio(media, track)
-    except StoreError:
-        raise
-    except UnsupportedError as error:
-        skipped.append(str(error).removeprefix(f"{track.source.name}: "))
     except MediaError as error:
-        yield Problem("decode", f"track {track.id}", str(error).removeprefix(f"{track.place}: "))
+        raise_if_outage(error)
+        if isinstance(error, UnsupportedError):
+            skipped.append(str(error).removeprefix(f"{track.source.name}: "))
+        else:
+            yield Problem("decode", f"track {track.id}", str(error).removeprefix(f"{track.place}: "))
 
 
 def _decode_video(track: Track) -> None:

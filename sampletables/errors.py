@@ -1,6 +1,13 @@
 """The errors that a file's content can cause, and the problems that do not stop it opening."""
 
+import errno
 from dataclasses import dataclass
+
+# The machine has run out of something, or has lost its network. EIO is absent: a bad sector is the file's.
+_MACHINE_ERRNOS = {
+    *(errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EAGAIN, errno.ENOSPC, errno.EDQUOT),
+    *(errno.ESTALE, errno.ENOTCONN, errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH),
+}
 
 
 class MediaError(Exception):
@@ -42,6 +49,19 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{self.place}: {self.message}"
+
+
+def raise_if_outage(error: BaseException) -> None:
+    """Raise again an error that is the store's or this machine's fault, and says nothing about a file.
+
+    Call it before setting a file aside, which would otherwise change a corpus or a batch by chance.
+    """
+    if (
+        isinstance(error, StoreError | ConnectionError | TimeoutError)
+        or (isinstance(error, OSError) and error.errno in _MACHINE_ERRNOS)
+        or isinstance(error.__cause__, MemoryError)
+    ):
+        raise error
 
 
 def printable(text: object) -> str:

@@ -18,6 +18,7 @@ from sampletables.cli.corpus_input import (
     separate_scans,
 )
 from sampletables.cli.output import echo
+from sampletables.cli.suffixes import output_in
 from sampletables.errors import MediaError
 from sampletables.pipeline import Corpus
 from sampletables.pipeline.corpus.index import is_index
@@ -27,7 +28,14 @@ from sampletables.stores.locations import require_local
 
 @click.command()
 @click.argument("sources", metavar="DIR|GLOB|SHARD|MANIFEST|FILE...", nargs=-1, required=True)
-@click.option("-o", "--output", required=True, type=click.Path(dir_okay=False), help="The index to write.")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(dir_okay=False),
+    callback=output_in("arrow"),
+    help="The index to write.",
+)
 @root_option
 @click.option("--force", is_flag=True, help="Replace a file that is not an index of these sources.")
 @cluster_options

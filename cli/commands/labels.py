@@ -6,6 +6,7 @@ import click
 
 from sampletables.cli.corpus_input import refusals, require_items, root_option, scan, sources_argument
 from sampletables.cli.output import echo
+from sampletables.cli.suffixes import output_in
 from sampletables.errors import MediaError
 from sampletables.pipeline import Label, LabelMap, read_mlf
 from sampletables.pipeline.streams.label import Classes, Kind
@@ -13,7 +14,14 @@ from sampletables.pipeline.streams.label import Classes, Kind
 
 @click.command()
 @sources_argument
-@click.option("-o", "--output", required=True, type=click.Path(dir_okay=False), help="The map to create.")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(dir_okay=False),
+    callback=output_in("text"),
+    help="The map to create.",
+)
 @click.option("--column", default="label", show_default=True, help="The column that holds the labels.")
 @click.option(
     "--kind",

@@ -13,10 +13,10 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from sampletables.atomic import StrPath, atomic_output
-from sampletables.errors import MalformedError, StoreError, UnsupportedError
+from sampletables.errors import MalformedError, UnsupportedError, raise_if_outage
 from sampletables.pipeline.corpus import schema
 from sampletables.pipeline.corpus.catalog import Catalog, Rejected
-from sampletables.pipeline.corpus.request import absolute, locate, root_access, split_origin
+from sampletables.pipeline.corpus.request import absolute, locate, respelled, root_access, split_origin
 from sampletables.source import COPY_PIECE_BYTES
 from sampletables.stores.listing import first_bytes
 from sampletables.stores.locations import as_location, is_url, require_local
@@ -86,9 +86,10 @@ def load_index(path: str, root: str | None) -> Catalog:
         mapped, release = map_file(file)
     try:
         table, metadata = _read(mapped, path)
+        found = str(absolute(root)) if root else _find_root(table, metadata, path)
         return Catalog(
-            table,
-            str(absolute(root)) if root else _find_root(table, metadata, path),
+            respelled(table, metadata["root"], found),
+            found,
             metadata["indexed_root"],
             rejected=tuple(Rejected(*entry) for entry in metadata["rejected"]),
             bad_stamps={name: (size, time) for name, (size, time) in metadata["bad_stamps"].items()},
@@ -100,9 +101,8 @@ def load_index(path: str, root: str | None) -> Catalog:
             index_path=absolute(path),
             release=release,
         )
-    except StoreError:
-        raise
     except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+        raise_if_outage(error)
         raise MalformedError(f"{path}: the index is damaged ({error}); index the corpus again") from None
 
 

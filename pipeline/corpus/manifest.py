@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from sampletables.errors import MalformedError, StoreError
+from sampletables.errors import MalformedError, raise_if_outage
 from sampletables.pipeline.corpus.delimited import parse_delimited
 from sampletables.pipeline.corpus.request import Listing, Request, absolute, locate
 from sampletables.pipeline.corpus.schema import column_name
@@ -88,9 +88,8 @@ def _read_parquet(path: str) -> Records:
     with open_file(path) as file:
         try:
             table = pyarrow.parquet.ParquetFile(file).read(use_threads=False)
-        except StoreError:
-            raise
         except (pa.ArrowException, OSError) as error:
+            raise_if_outage(error)
             raise MalformedError(f"{path}: is not a readable Parquet file: {error}") from None
     return Records(path, tidy(table, path))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from sampletables.errors import LimitError, MediaError, StoreError
+from sampletables.errors import LimitError, MediaError, raise_if_outage
 from sampletables.limits import Limits
 from sampletables.media import Media
 from sampletables.opening import open as open_media
@@ -83,8 +83,7 @@ def describe_file(source: Stored, path: str, part: Part) -> tuple[Row, Media | N
 
 def rejection(path: str, location: str, error: Exception) -> Rejected:
     """Why a file is set aside. An outage is no such reason: it would change the corpus without a word."""
-    if isinstance(error, StoreError):
-        raise error
+    raise_if_outage(error)
     if isinstance(error, UnicodeEncodeError):
         by_locale = sys.getfilesystemencoding() != "utf-8"
         cause = (

@@ -1,6 +1,6 @@
 """Media files that a scan does not take as items, so that it can say why and not just omit them."""
 
-from sampletables.errors import StoreError, UnsupportedError
+from sampletables.errors import UnsupportedError, raise_if_outage
 from sampletables.foreign import refuse_foreign
 from sampletables.source import HEAD_BYTES
 from sampletables.stores.listing import first_bytes
@@ -25,7 +25,6 @@ def why_unread(name: str, head: bytes) -> str:
 def why_file_is_unread(location: str) -> str:
     try:
         return why_unread(location, first_bytes(location, HEAD_BYTES))
-    except StoreError:
-        raise
     except OSError as error:
+        raise_if_outage(error)
         return error.strerror or str(error)

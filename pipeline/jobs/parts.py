@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from sampletables.atomic import atomic_output
-from sampletables.errors import MalformedError, UnsupportedError
+from sampletables.errors import MalformedError, UnsupportedError, raise_if_outage
 from sampletables.pipeline.jobs.tasks import Outcome, Receipt
 
 PART_VERSION = 1
@@ -79,4 +79,5 @@ def _decode(data: bytes, path: str) -> tuple[Outcome, Receipt]:
             metadata["inputs"], metadata["outputs"]
         )
     except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+        raise_if_outage(error)
         raise MalformedError(f"{path}: the part is damaged ({error}); run the job again") from None

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
-from sampletables.errors import MediaError, StoreError
+from sampletables.errors import MediaError, raise_if_outage
 from sampletables.pipeline.corpus.pools import map_locations
 from sampletables.stores.resolve import status_of
 
@@ -81,7 +81,6 @@ def digest(value: object) -> str:
 def _status(location: str) -> tuple[int, int] | None:
     try:
         return status_of(location)
-    except StoreError:
-        raise
-    except (MediaError, OSError, ValueError):
+    except (MediaError, OSError, ValueError) as error:
+        raise_if_outage(error)
         return None

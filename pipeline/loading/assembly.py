@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from sampletables.errors import MediaError, StoreError
+from sampletables.errors import MediaError, raise_if_outage
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.loading.backend import Backend
 from sampletables.pipeline.loading.batch import Batch
@@ -88,8 +88,8 @@ class Assembly:
                     fill(row, meter)
             except Exception as error:
                 error.add_note(f"while loading {self._catalog.describe(int(self.work.step.ids[row]))}")
-                # An outage says nothing about the item, so masking it would change the batches by chance.
-                if isinstance(error, StoreError) or not isinstance(error, MediaError | OSError):
+                raise_if_outage(error)
+                if not isinstance(error, MediaError | OSError):
                     raise
                 if isinstance(error, OSError) and error.errno and not error.filename:
                     error.filename = self.work.rows(self._catalog).files[row].path

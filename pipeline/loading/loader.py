@@ -105,7 +105,7 @@ class Loader:
         )
         cpu = CpuBackend(batching, self._plan.frames_in_play())
         self._backend_of_rank = partial(choose_backend, cpu, bound, self.device, decoder)
-        # A back end is made now so that a missing device is refused now. It is made again if the rank changes.
+        # A back end is made now to refuse a missing device now, and made again if the rank changes.
         rank_so_far, world_size_so_far = self._share.so_far()
         self._setup = Setup(
             catalog=catalog,

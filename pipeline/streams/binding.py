@@ -68,7 +68,8 @@ def _warn_if_rates_differ(name: str, catalog: Catalog) -> None:
     if rates.low != rates.high:
         warnings.warn(
             f"stream {name!r}: the items have rates from {rates.low} to {rates.high} Hz, and each row of a "
-            f"batch keeps its own, as batch.sample_rates says; Audio(sample_rate={rates.high}) gives them one",
+            f"batch keeps its own, as batch.sample_rates says; "
+            f"Audio(sample_rate={rates.high}) gives them one",
             stacklevel=2,
         )
 

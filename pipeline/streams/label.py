@@ -53,7 +53,9 @@ class Label:
         elif self.label_map is not None:
             object.__setattr__(self, "label_map", LabelMap(self.label_map))
         if self.label_map is not None and self.kind == "integer":
-            raise ValueError('Label kind="integer" takes its class numbers from the cells; leave out label_map=')
+            raise ValueError(
+                'Label kind="integer" takes its class numbers from the cells; leave out label_map='
+            )
         if self.label_map is not None and self.kind in ("number", "text"):
             raise ValueError(f"Label kind={self.kind!r} has no classes; leave out label_map=")
 

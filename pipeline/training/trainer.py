@@ -174,6 +174,7 @@ class Trainer:
         if checkpoint is not None and any(self._ranks.gather(os.path.exists(checkpoint))):
             self._resume(checkpoint, loader)
         with loader, progress_bar(progress and not self.rank) as draw:
+            iter(loader)  # A loader that has delivered its last batch moves on to the next epoch here.
             while (epoch := loader.epoch) < epochs:
                 pace = Pace(loader)
                 for batch in loader:

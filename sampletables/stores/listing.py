@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from sampletables.errors import LimitError
+from sampletables.errors import LimitError, raise_if_outage
 from sampletables.stores.failures import OutageError, RefusedError
 from sampletables.stores.locations import access_of, is_url, is_web, shard_splits, with_access
 from sampletables.stores.objects import has_objects, list_objects
@@ -90,6 +90,7 @@ def _walk_folder(top: str, unreadable: list[OSError]) -> Iterator[str]:
                 with os.scandir(path) as entries:
                     names = [e.path + "/" * os.path.isdir(e) for e in entries if not e.name.startswith(".")]
             except OSError as error:
+                raise_if_outage(error)
                 unreadable.append(error)
             else:
                 pending += zip(sorted(names, reverse=True), itertools.repeat(above | {real}))

@@ -94,6 +94,8 @@ WRITING_COMMANDS = [
     ["repair", WAV],
     ["plot", CONTROL],
     ["preview", CONTROL],
+    ["index", CONTROL],
+    ["labels", CONTROL],
 ]
 
 

@@ -6,8 +6,8 @@ import pytest
 
 import sampletables as st
 from sampletables.errors import StoreError
-from sampletables.pipeline import Corpus, Jobs
-from tests.support.corpora import write_wav
+from sampletables.pipeline import Audio, Corpus, Jobs
+from tests.support.corpora import whole_batch, write_wav
 
 
 def test_a_change_is_seen_behind_a_redirect_that_refuses_head(server, tmp_path):
@@ -83,3 +83,13 @@ def test_a_server_sees_a_path_as_it_was_spelled(server, given, sent):
         with pytest.raises(FileNotFoundError):
             st.open(f"{server.url}/{given}{query}")
         assert server.log[-1].target == f"/{sent}{query}"
+
+
+@pytest.mark.parametrize("name", ["a%20b.wav", "a b.wav", "what?.wav"])
+def test_an_index_finds_its_files_on_disk_and_under_a_web_root(server, tmp_path, name):
+    write_wav(tmp_path / "words" / name, 5)
+    Corpus.scan(tmp_path / "words").save(tmp_path / "index")
+    remote = Corpus.load(tmp_path / "index", root=f"{server.url}/words")
+    remote.save(tmp_path / "remote-index")
+    for corpus in (remote, Corpus.load(tmp_path / "remote-index", root=tmp_path / "words")):
+        assert whole_batch(corpus, x=Audio()).lengths["x"].tolist() == [5]
