@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from sampletables.cli.parameters import parse_time
 from sampletables.errors import MalformedError
-from sampletables.pipeline.text import numbered_lines
+from sampletables.pipeline.corpus.text import numbered_lines
 
 _STARTS_AS_NUMBER = re.compile(r'"?[+-]?[.,]?\d[\d:.,e+-]* ?s?"?\s*($|[;,\t])', re.IGNORECASE)
 _MKVMERGE = re.compile(r"# ?time(stamp|code) format v(\d)", re.IGNORECASE)

@@ -18,8 +18,8 @@ from sampletables.gpu.nvdec import NvdecReader
 from sampletables.gpu.pictures import Framing, Levels
 from sampletables.gpu.sounds import SoundColumn
 from sampletables.pipeline.decode.frames import FrameReader
-from sampletables.pipeline.loading.backend import CpuBackend
-from sampletables.pipeline.loading.columns import Column
+from sampletables.pipeline.loader.backend import CpuBackend
+from sampletables.pipeline.loader.columns import Column
 from sampletables.pipeline.settings import require_choice
 from sampletables.pipeline.streams.audio_stream import AudioStream
 from sampletables.pipeline.streams.binding import BoundStream

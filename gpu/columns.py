@@ -14,7 +14,7 @@ from sampletables.gpu.handover import Pending
 from sampletables.gpu.pictures import Framing, Levels
 from sampletables.gpu.session import Session
 from sampletables.pipeline.decode.frames import FrameReader
-from sampletables.pipeline.loading.columns import Bools, Column
+from sampletables.pipeline.loader.columns import Bools, Column
 from sampletables.pipeline.streams.stats import Meter
 from sampletables.pipeline.streams.video_stream import VideoStream
 from sampletables.pipeline.streams.work import Work

@@ -11,8 +11,8 @@ from sampletables.gpu.pictures import Levels
 from sampletables.gpu.runtime import Queued
 from sampletables.gpu.session import Session
 from sampletables.gpu.sound_arguments import audio_launch
-from sampletables.pipeline.features.context import Context
-from sampletables.pipeline.features.logmel import MelBank
+from sampletables.pipeline.streams.context import Context
+from sampletables.pipeline.streams.logmel import MelBank
 
 _FLOAT = np.dtype(np.float32)
 # Spectra are made from this many windowed samples at a time, so their memory does not grow with the batch.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sampletables.gpu.pictures import LUMA_SHARES, Filter, Framing, Levels, Picture, filters_for
 from sampletables.gpu.runtime import Bytes
 from sampletables.gpu.sound_arguments import Encoding
-from sampletables.pipeline.features.logmel import MelBank
+from sampletables.pipeline.streams.logmel import MelBank
 
 Values = NDArray[np.float64]
 

@@ -12,10 +12,10 @@ from sampletables.gpu.runtime import Bytes, Queued
 from sampletables.gpu.session import Session
 from sampletables.gpu.sound_arguments import FLOAT32, SOUND, Encoding, sound_record
 from sampletables.pipeline.decode.remix import mix_matrix
-from sampletables.pipeline.features.context import Context
-from sampletables.pipeline.features.logmel import MelBank
-from sampletables.pipeline.loading.columns import Bools
+from sampletables.pipeline.loader.columns import Bools
 from sampletables.pipeline.streams.audio_stream import AudioStream, Window
+from sampletables.pipeline.streams.context import Context
+from sampletables.pipeline.streams.logmel import MelBank
 from sampletables.pipeline.streams.stats import Meter
 from sampletables.pipeline.streams.work import Work
 

@@ -6,24 +6,24 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sampletables.pipeline.corpus.catalog import Rejected
     from sampletables.pipeline.corpus.corpus import Corpus
+    from sampletables.pipeline.corpus.htk import HtkFeatures, read_htk, write_htk
     from sampletables.pipeline.corpus.item import Item
+    from sampletables.pipeline.corpus.mlf import Segment, read_mlf
+    from sampletables.pipeline.corpus.script import ScriptEntry, read_script, write_script
     from sampletables.pipeline.decode.audio import AudioDecoder
     from sampletables.pipeline.decode.video import VideoDecoder
-    from sampletables.pipeline.features.context import Context
-    from sampletables.pipeline.features.htk import HtkFeatures, read_htk, write_htk
-    from sampletables.pipeline.features.label_map import LabelMap
-    from sampletables.pipeline.features.logmel import LogMel
-    from sampletables.pipeline.features.mlf import Segment, read_mlf
-    from sampletables.pipeline.features.script import ScriptEntry, read_script, write_script
     from sampletables.pipeline.jobs.jobs import Jobs
-    from sampletables.pipeline.loading.batch import Batch
-    from sampletables.pipeline.loading.loader import Loader
-    from sampletables.pipeline.offline.evaluator import OfflineEvaluator
-    from sampletables.pipeline.offline.report import OfflineReport
+    from sampletables.pipeline.jobs.offline.evaluator import OfflineEvaluator
+    from sampletables.pipeline.jobs.offline.report import OfflineReport
+    from sampletables.pipeline.loader.batch import Batch
+    from sampletables.pipeline.loader.loader import Loader
     from sampletables.pipeline.plan.packing import Blocks, ByCount, ByDuration, Frames, Truncated
     from sampletables.pipeline.streams.audio import Audio
+    from sampletables.pipeline.streams.context import Context
     from sampletables.pipeline.streams.features import Features
     from sampletables.pipeline.streams.label import Label
+    from sampletables.pipeline.streams.label_map import LabelMap
+    from sampletables.pipeline.streams.logmel import LogMel
     from sampletables.pipeline.streams.stats import Failure, Stats
     from sampletables.pipeline.streams.video import Video
     from sampletables.pipeline.training.checkpoint import load_checkpoint as load_checkpoint
@@ -45,17 +45,17 @@ _MODULES = {
     "corpus.item": ["Item"],
     "decode.audio": ["AudioDecoder"],
     "decode.video": ["VideoDecoder"],
-    "features.context": ["Context"],
-    "features.htk": ["HtkFeatures", "read_htk", "write_htk"],
-    "features.label_map": ["LabelMap"],
-    "features.logmel": ["LogMel"],
-    "features.mlf": ["Segment", "read_mlf"],
-    "features.script": ["ScriptEntry", "read_script", "write_script"],
+    "streams.context": ["Context"],
+    "corpus.htk": ["HtkFeatures", "read_htk", "write_htk"],
+    "streams.label_map": ["LabelMap"],
+    "streams.logmel": ["LogMel"],
+    "corpus.mlf": ["Segment", "read_mlf"],
+    "corpus.script": ["ScriptEntry", "read_script", "write_script"],
     "jobs.jobs": ["Jobs"],
-    "loading.batch": ["Batch"],
-    "loading.loader": ["Loader"],
-    "offline.evaluator": ["OfflineEvaluator"],
-    "offline.report": ["OfflineReport"],
+    "loader.batch": ["Batch"],
+    "loader.loader": ["Loader"],
+    "jobs.offline.evaluator": ["OfflineEvaluator"],
+    "jobs.offline.report": ["OfflineReport"],
     "plan.packing": ["Blocks", "ByCount", "ByDuration", "Frames", "Truncated"],
     "streams.audio": ["Audio"],
     "streams.features": ["Features"],

@@ -9,7 +9,7 @@ from sampletables.cli.corpus_input import refusals, require_items, root_option, 
 from sampletables.cli.corpus_streams import default_streams, stream_options
 from sampletables.cli.output import echo, print_table
 from sampletables.pipeline import Batch, ByCount, Loader
-from sampletables.pipeline.loading.contact_sheet import as_png, contact_sheet
+from sampletables.pipeline.loader.contact_sheet import as_png, contact_sheet
 
 
 def _check_name(context: click.Context, option: click.Parameter, output: str) -> str:

@@ -11,7 +11,7 @@ from sampletables.cli.cluster_options import cluster_options
 from sampletables.cli.corpus_input import root_option
 from sampletables.cli.output import echo
 from sampletables.cli.parameters import json_option
-from sampletables.pipeline.verify import Report
+from sampletables.pipeline.decode.verify import Report
 
 
 @click.command()

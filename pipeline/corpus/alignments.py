@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from sampletables.pipeline.corpus.columns import Slice
-from sampletables.pipeline.plan.hashing import Ints
+from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.plan.order import edges_of
 
 # A clip's last centred window lies a little past its end.

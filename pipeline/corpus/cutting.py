@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from sampletables.pipeline.corpus.columns import Numbers, Slice
 from sampletables.pipeline.corpus.schema import with_column
-from sampletables.pipeline.plan.hashing import Ints
+from sampletables.pipeline.hashing import Ints
 from sampletables.track import Track
 
 Seconds = NDArray[np.float64]

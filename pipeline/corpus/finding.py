@@ -8,15 +8,15 @@ from dataclasses import replace
 
 from sampletables.atomic import StrPath
 from sampletables.media import Media
+from sampletables.pipeline.corpus.feature_files import FEATURE_SUFFIXES
 from sampletables.pipeline.corpus.manifest import MANIFEST_SUFFIXES, list_manifest
 from sampletables.pipeline.corpus.packed import Packed
 from sampletables.pipeline.corpus.pools import map_locations
 from sampletables.pipeline.corpus.request import UNWRITTEN, Listing, Request, absolute, common_root
+from sampletables.pipeline.corpus.script import read_script
 from sampletables.pipeline.corpus.stamp import checksum
+from sampletables.pipeline.corpus.text import storable
 from sampletables.pipeline.corpus.unread import UNREAD_SUFFIXES, why_file_is_unread
-from sampletables.pipeline.features.files import FEATURE_SUFFIXES
-from sampletables.pipeline.features.script import read_script
-from sampletables.pipeline.text import storable
 from sampletables.stores.listing import expand, fixed_folder, is_folder, is_pattern, walk
 from sampletables.stores.locations import as_location, folder_of, is_shard, is_url
 from sampletables.stores.resolve import status_of, whole_source

@@ -20,9 +20,9 @@ from sampletables.pipeline.corpus.manifest import (
     table_of,
     tidy,
 )
+from sampletables.pipeline.corpus.mlf import read_mlf
 from sampletables.pipeline.corpus.subsets import rebased
-from sampletables.pipeline.features.mlf import read_mlf
-from sampletables.pipeline.plan.hashing import Ints
+from sampletables.pipeline.hashing import Ints
 from sampletables.stores.locations import shard_splits
 
 

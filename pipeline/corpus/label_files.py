@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from sampletables.errors import MalformedError
 from sampletables.pipeline.corpus.schema import column_name, free_name
-from sampletables.pipeline.text import storable
+from sampletables.pipeline.corpus.text import storable
 from sampletables.stores.tar import Archive, Member
 
 #: The column that each kind of label file fills. A JSON object fills one for each of its fields instead.

@@ -13,8 +13,8 @@ from sampletables.errors import MalformedError, raise_if_outage
 from sampletables.pipeline.corpus.delimited import parse_delimited
 from sampletables.pipeline.corpus.request import Listing, Request, absolute, locate
 from sampletables.pipeline.corpus.schema import column_name
+from sampletables.pipeline.corpus.text import read_text
 from sampletables.pipeline.corpus.time_columns import choose_time_columns, read_spans
-from sampletables.pipeline.text import read_text
 from sampletables.stores.locations import folder_of, is_url
 from sampletables.stores.resolve import open_file
 

@@ -18,8 +18,8 @@ from sampletables.pipeline.corpus.manifest import table_of
 from sampletables.pipeline.corpus.probing import Probed
 from sampletables.pipeline.corpus.request import UNWRITTEN, Request, locate
 from sampletables.pipeline.corpus.scanning import Parts
-from sampletables.pipeline.plan.hashing import Ints
-from sampletables.pipeline.text import storable
+from sampletables.pipeline.corpus.text import storable
+from sampletables.pipeline.hashing import Ints
 from sampletables.stores.locations import is_shard
 
 Labels = Literal["folder"] | Callable[[Path], object] | None

@@ -15,13 +15,13 @@ from sampletables.opening import open as open_media
 from sampletables.pipeline.corpus.catalog import Rejected
 from sampletables.pipeline.corpus.cutting import Seconds, cut, frame_edges
 from sampletables.pipeline.corpus.describing import Row, describe_features, describe_media
+from sampletables.pipeline.corpus.feature_files import FEATURE_SUFFIXES
 from sampletables.pipeline.corpus.finding import suffix_of
 from sampletables.pipeline.corpus.pools import map_locations
 from sampletables.pipeline.corpus.request import Request, locate
 from sampletables.pipeline.corpus.schema import BLANK_ITEM, ITEM_SCHEMA
 from sampletables.pipeline.corpus.stamp import Stamp, is_untouched, take_stamp
-from sampletables.pipeline.features.files import FEATURE_SUFFIXES
-from sampletables.pipeline.text import storable
+from sampletables.pipeline.corpus.text import storable
 from sampletables.stores.locations import Access
 from sampletables.stores.resolve import Stored, source_at
 

@@ -11,13 +11,13 @@ from sampletables.errors import MalformedError, MediaError, UnsupportedError
 from sampletables.pipeline.corpus import schema
 from sampletables.pipeline.corpus.catalog import Rejected
 from sampletables.pipeline.corpus.describing import Row
+from sampletables.pipeline.corpus.feature_files import FEATURE_SUFFIXES
 from sampletables.pipeline.corpus.finding import MEDIA_SUFFIXES, suffix_of
 from sampletables.pipeline.corpus.label_files import LABEL_SUFFIXES, LabelFiles, label_columns
 from sampletables.pipeline.corpus.probing import Part, Probed, describe_file, rejection
 from sampletables.pipeline.corpus.stamp import take_stamp
+from sampletables.pipeline.corpus.text import storable
 from sampletables.pipeline.corpus.unread import UNREAD_SUFFIXES, why_unread
-from sampletables.pipeline.features.files import FEATURE_SUFFIXES
-from sampletables.pipeline.text import storable
 from sampletables.source import HEAD_BYTES
 from sampletables.stores.resolve import Stored, whole_source
 from sampletables.stores.tar import Archive, Member

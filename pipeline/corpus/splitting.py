@@ -23,7 +23,7 @@ from sampletables.pipeline.corpus.cutting import (
     with_times,
 )
 from sampletables.pipeline.corpus.stamp import changed
-from sampletables.pipeline.plan.hashing import Ints
+from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.plan.order import edges_of
 from sampletables.pipeline.plan.order import locate as locate_in
 

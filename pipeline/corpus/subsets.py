@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from sampletables.pipeline.corpus import schema
 from sampletables.pipeline.corpus.catalog import DERIVED, Catalog
 from sampletables.pipeline.corpus.request import common_root
-from sampletables.pipeline.plan.hashing import Ints, derive_key
+from sampletables.pipeline.hashing import Ints, derive_key
 from sampletables.stores.locations import is_url
 
 

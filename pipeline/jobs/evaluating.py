@@ -2,10 +2,10 @@
 
 import dataclasses
 
+from sampletables.pipeline.jobs.offline.evaluator import OfflineEvaluator
+from sampletables.pipeline.jobs.offline.report import OfflineReport
 from sampletables.pipeline.jobs.running import Runner
 from sampletables.pipeline.jobs.tasks import Outcome
-from sampletables.pipeline.offline.evaluator import OfflineEvaluator
-from sampletables.pipeline.offline.report import OfflineReport
 
 # Every part is sent the model and the corpus, so there are few.
 _MOST_PARTS, _FEWEST_ITEMS = 256, 8

@@ -14,19 +14,19 @@ from sampletables.pipeline.corpus.index import is_index
 from sampletables.pipeline.corpus.merging import Labels, require_labels
 from sampletables.pipeline.corpus.origin import origin_of
 from sampletables.pipeline.corpus.scanning import Parts
+from sampletables.pipeline.decode.verify import Report
 from sampletables.pipeline.jobs.files import Files, list_files
 from sampletables.pipeline.jobs.indexing import run_index
 from sampletables.pipeline.jobs.rewriting import Rewritten, Settings, run_rewrite
 from sampletables.pipeline.jobs.running import Runner, Tally
 from sampletables.pipeline.jobs.verifying import run_verify
 from sampletables.pipeline.settings import require_int
-from sampletables.pipeline.verify import Report
 from sampletables.stores.locations import require_local
 from sampletables.timeline import Seconds, as_seconds
 
 if TYPE_CHECKING:
-    from sampletables.pipeline.offline.evaluator import OfflineEvaluator
-    from sampletables.pipeline.offline.report import OfflineReport
+    from sampletables.pipeline.jobs.offline.evaluator import OfflineEvaluator
+    from sampletables.pipeline.jobs.offline.report import OfflineReport
 
 _LAUNCHERS = (("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_NTASKS"))
 

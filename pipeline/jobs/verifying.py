@@ -9,10 +9,10 @@ from sampletables.pipeline.corpus.finding import READABLE_SUFFIXES, suffix_of
 from sampletables.pipeline.corpus.pools import map_locations
 from sampletables.pipeline.corpus.probing import rejection
 from sampletables.pipeline.corpus.shards import visible_members
+from sampletables.pipeline.decode.verify import Report, verify_file
 from sampletables.pipeline.jobs.files import Entry
 from sampletables.pipeline.jobs.running import Runner
 from sampletables.pipeline.jobs.tasks import Outcome
-from sampletables.pipeline.verify import Report, verify_file
 from sampletables.source import SourceLike
 from sampletables.stores.locations import is_shard
 from sampletables.stores.resolve import whole_source

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sampletables.pipeline.plan.hashing import Ints, derive_key, hash_indices, uniform
+from sampletables.pipeline.hashing import Ints, derive_key, hash_indices, uniform
 from sampletables.pipeline.plan.order import Order, edges_of, item_order, locate
 from sampletables.pipeline.plan.packing import Blocks, Shuffle
 from sampletables.pipeline.plan.permutation import Permutation

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sampletables.pipeline.plan.hashing import Ints, derive_key
+from sampletables.pipeline.hashing import Ints, derive_key
 from sampletables.pipeline.plan.order import edges_of, locate
 from sampletables.pipeline.plan.permutation import Permutation
 from sampletables.pipeline.plan.step import Step

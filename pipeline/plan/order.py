@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sampletables.pipeline.plan.hashing import Ints, derive_key
+from sampletables.pipeline.hashing import Ints, derive_key
 from sampletables.pipeline.plan.packing import Blocks, Shuffle
 from sampletables.pipeline.plan.permutation import Permutation
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from sampletables.pipeline.plan.hashing import Ints, hash_indices
+from sampletables.pipeline.hashing import Ints, hash_indices
 
 # A Feistel network is visibly biased on tiny domains, where sorting hashes is cheap and exact.
 _SORTED_UP_TO = 4096

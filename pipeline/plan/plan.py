@@ -6,9 +6,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from sampletables.pipeline.hashing import Ints, derive_key
 from sampletables.pipeline.plan.buckets import Bucket, BucketedItems, cut_buckets, items_per_step
 from sampletables.pipeline.plan.counted import CountedFrames, CountedItems
-from sampletables.pipeline.plan.hashing import Ints, derive_key
 from sampletables.pipeline.plan.lanes import FullLanes, Lanes
 from sampletables.pipeline.plan.order import frame_order, item_order
 from sampletables.pipeline.plan.packing import (

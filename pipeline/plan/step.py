@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from sampletables.pipeline.plan.hashing import Ints
+from sampletables.pipeline.hashing import Ints
 
 IDLE = -1
 """The id of a `Truncated` row that has no sequence left."""

@@ -14,7 +14,7 @@ from sampletables.pipeline.corpus.cutting import begin_of, round_half_up
 from sampletables.pipeline.corpus.stamp import changed, is_plain
 from sampletables.pipeline.decode.audio import AudioDecoder
 from sampletables.pipeline.decode.remix import has_mix, require_mix
-from sampletables.pipeline.plan.hashing import Ints
+from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.streams.audio import Audio
 from sampletables.pipeline.streams.bound import Labelled, place, require_track
 from sampletables.pipeline.streams.caches import File

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.columns import Numbers
-from sampletables.pipeline.plan.hashing import Ints
+from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.streams.chain import Array, Chain
 from sampletables.pipeline.streams.stats import Meter
 from sampletables.pipeline.streams.work import Work

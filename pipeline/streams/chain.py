@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sampletables.pipeline.features.context import Context
-from sampletables.pipeline.features.logmel import LogMel, MelBank
-from sampletables.pipeline.plan.hashing import Ints
+from sampletables.pipeline.hashing import Ints
+from sampletables.pipeline.streams.context import Context
+from sampletables.pipeline.streams.logmel import LogMel, MelBank
 
 Array = NDArray[Any]
 Function = Callable[[Array, np.random.Generator], ArrayLike]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sampletables.pipeline.corpus.cutting import SLACK_SECONDS, SLACK_STEPS
-from sampletables.pipeline.plan.hashing import Ints
+from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.streams.bound import place
 from sampletables.pipeline.streams.video import Video
 from sampletables.timeline import as_seconds

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.columns import Numbers
 from sampletables.pipeline.corpus.cutting import round_half_up
+from sampletables.pipeline.corpus.feature_files import read_feature_frames
 from sampletables.pipeline.corpus.stamp import changed
-from sampletables.pipeline.features.files import read_feature_frames
-from sampletables.pipeline.plan.hashing import Ints
+from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.settings import require_choice
 from sampletables.pipeline.streams.bound import Labelled, Missing, require_track
 from sampletables.pipeline.streams.chain import Array, Chain, Transforms, as_tuple

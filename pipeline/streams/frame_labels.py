@@ -11,7 +11,7 @@ from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.columns import Numbers, Slice
 from sampletables.pipeline.corpus.cutting import SLACK_SECONDS, round_half_up
 from sampletables.pipeline.corpus.schema import ALIGNMENT_TYPE
-from sampletables.pipeline.plan.hashing import Ints
+from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.streams.bound import Labelled, TimedStream
 from sampletables.pipeline.streams.chain import Array, Chain
 from sampletables.pipeline.streams.label import Classes, Label

@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 from sampletables.atomic import StrPath
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.schema import ALIGNMENT_TYPE
-from sampletables.pipeline.features.label_map import LabelMap
 from sampletables.pipeline.settings import require_choice, require_positive
 from sampletables.pipeline.streams.chain import Array
+from sampletables.pipeline.streams.label_map import LabelMap
 from sampletables.pipeline.streams.work import Work
 
 Kind = Literal["class", "integer", "multi_hot", "number", "text", "frames"]

@@ -18,7 +18,7 @@ from sampletables.pipeline.corpus.cutting import SLACK_SECONDS, begin_of
 from sampletables.pipeline.corpus.stamp import changed
 from sampletables.pipeline.decode.frames import FrameReader
 from sampletables.pipeline.decode.rgb import thread_converter
-from sampletables.pipeline.plan.hashing import Ints
+from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.streams import clip as clips
 from sampletables.pipeline.streams.aligned import aligned_zeros
 from sampletables.pipeline.streams.bound import Labelled, require_track

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.stamp import Stamp
-from sampletables.pipeline.plan.hashing import Ints, derive_key, uniform
+from sampletables.pipeline.hashing import Ints, derive_key, uniform
 from sampletables.pipeline.plan.step import Step
 from sampletables.pipeline.streams.caches import Codecs, File, Files, Sequences
 from sampletables.pipeline.streams.stats import Stats

@@ -9,9 +9,9 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.nn.parameter import is_lazy
 
 from sampletables.atomic import StrPath
-from sampletables.pipeline.features.label_map import LabelMap
-from sampletables.pipeline.loading.loader import Loader
-from sampletables.pipeline.loading.state import position_in
+from sampletables.pipeline.loader.loader import Loader
+from sampletables.pipeline.loader.state import position_in
+from sampletables.pipeline.streams.label_map import LabelMap
 from sampletables.pipeline.training import checkpoint_file, generators
 from sampletables.pipeline.training.checkpoint_file import CheckpointError
 from sampletables.pipeline.training.ranks import Ranks

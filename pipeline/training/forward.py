@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import torch
 
-from sampletables.pipeline.loading.batch import Batch
+from sampletables.pipeline.loader.batch import Batch
 from sampletables.pipeline.settings import require_choice, require_int
 from sampletables.pipeline.training.measures import LOSS, Measure, Totals, count, row_sums
 from sampletables.pipeline.training.recurrent import RecurrentState

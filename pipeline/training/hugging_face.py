@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from sampletables.pipeline.loading.loader import Loader
+from sampletables.pipeline.loader.loader import Loader
 from sampletables.pipeline.training.nested import map_leaves
 from sampletables.pipeline.training.torch_loader import TorchLoader
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.nn.parameter import is_lazy
 
-from sampletables.pipeline.loading.batch import Batch
+from sampletables.pipeline.loader.batch import Batch
 from sampletables.pipeline.training.forward import Forward
 from sampletables.pipeline.training.ranks import Ranks
 

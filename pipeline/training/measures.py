@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from sampletables.pipeline.loading.batch import Batch
+from sampletables.pipeline.loader.batch import Batch
 from sampletables.pipeline.training.tensors import TensorBatch
 
 #: (the model's output, the batch) -> one value for each sample.

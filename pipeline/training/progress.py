@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from sampletables.pipeline.loading.batch import Batch
-from sampletables.pipeline.loading.loader import Loader
+from sampletables.pipeline.loader.batch import Batch
+from sampletables.pipeline.loader.loader import Loader
 from sampletables.pipeline.training.step import StepResult
 
 _RECENT_STEPS = 50

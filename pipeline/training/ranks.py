@@ -11,8 +11,8 @@ import torch.distributed as dist
 from torch.nn.parameter import is_lazy
 
 from sampletables.errors import DeviceError
-from sampletables.pipeline.loading.loader import Loader
-from sampletables.pipeline.loading.ranks import resolve_rank
+from sampletables.pipeline.loader.loader import Loader
+from sampletables.pipeline.loader.ranks import resolve_rank
 
 
 def place(model: torch.nn.Module, device: str | torch.device | None) -> torch.device:

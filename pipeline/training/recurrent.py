@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from sampletables.pipeline.loading.batch import Batch
+from sampletables.pipeline.loader.batch import Batch
 from sampletables.pipeline.training.nested import map_leaves
 from sampletables.pipeline.training.ranks import Ranks
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from sampletables.pipeline.loading.batch import Batch
+from sampletables.pipeline.loader.batch import Batch
 from sampletables.pipeline.training.forward import Forward, add_sums
 from sampletables.pipeline.training.measures import LOSS, Result, Totals
 from sampletables.pipeline.training.nested import map_leaves

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils.dlpack import from_dlpack
 
-from sampletables.pipeline.loading.batch import Batch
+from sampletables.pipeline.loader.batch import Batch
 from sampletables.pipeline.training.nested import map_leaves
 
 

@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 
 import torch
 
-from sampletables.pipeline.loading.batch import Batch
-from sampletables.pipeline.loading.frameworks import NOT_A_DATASET, EpochSetter, accelerate_state
-from sampletables.pipeline.loading.loader import Loader
+from sampletables.pipeline.loader.batch import Batch
+from sampletables.pipeline.loader.frameworks import NOT_A_DATASET, EpochSetter, accelerate_state
+from sampletables.pipeline.loader.loader import Loader
 from sampletables.pipeline.training.torch_batch import as_tensors, move, pin
 
 

@@ -14,8 +14,8 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from sampletables.atomic import StrPath
-from sampletables.pipeline.loading.batch import Batch
-from sampletables.pipeline.loading.loader import Loader
+from sampletables.pipeline.loader.batch import Batch
+from sampletables.pipeline.loader.loader import Loader
 from sampletables.pipeline.settings import require_int
 from sampletables.pipeline.training import checkpoint_file
 from sampletables.pipeline.training.changes import Changes

@@ -4,7 +4,7 @@ import numpy as np
 
 import sampletables as st
 from sampletables.pipeline import AudioDecoder, VideoDecoder
-from sampletables.pipeline.verify import verify_file
+from sampletables.pipeline.decode.verify import verify_file
 from tests.support import oracle
 from tests.support.paths import CASES
 from tests.support.signals import read_barcode

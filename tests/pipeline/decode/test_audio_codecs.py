@@ -7,7 +7,7 @@ import pytest
 
 import sampletables as st
 from sampletables.pipeline import AudioDecoder
-from sampletables.pipeline.verify import verify_file
+from sampletables.pipeline.decode.verify import verify_file
 from tests.support import oracle
 from tests.support.encode import AudioSpec
 from tests.support.signals import chirp

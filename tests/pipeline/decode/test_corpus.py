@@ -5,8 +5,8 @@ import pytest
 
 import sampletables as st
 from sampletables.pipeline.decode.audio import AudioDecoder
+from sampletables.pipeline.decode.verify import verify_file
 from sampletables.pipeline.decode.video import VideoDecoder
-from sampletables.pipeline.verify import verify_file
 from tests.support import oracle
 from tests.support.expected import CORPUS_MP4_FACTS, corpus_mp4s
 from tests.support.paths import CORPUS

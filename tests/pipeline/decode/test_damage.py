@@ -7,7 +7,7 @@ import pytest
 
 import sampletables as st
 from sampletables.pipeline import AudioDecoder, VideoDecoder
-from sampletables.pipeline.verify import verify_file
+from sampletables.pipeline.decode.verify import verify_file
 from tests.pipeline.decode import test_audio_codecs, test_video_codecs
 from tests.support.encode import AudioSpec, VideoSpec
 from tests.support.expected import CASE_FACTS

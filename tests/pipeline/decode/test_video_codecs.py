@@ -9,7 +9,7 @@ import pytest
 
 import sampletables as st
 from sampletables.pipeline import VideoDecoder
-from sampletables.pipeline.verify import verify_file
+from sampletables.pipeline.decode.verify import verify_file
 from sampletables.timeline import Edit
 from tests.support import oracle
 from tests.support.encode import VideoSpec

@@ -10,7 +10,7 @@ import pytest
 
 import sampletables as st
 from sampletables.pipeline import Corpus, Features, Jobs, OfflineEvaluator
-from sampletables.pipeline.verify import verify_file
+from sampletables.pipeline.decode.verify import verify_file
 from tests.pipeline.jobs.conftest import run, touch
 from tests.support.corpora import feature_corpus, write_wav
 from tests.support.paths import CASES

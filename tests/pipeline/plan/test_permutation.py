@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from sampletables.pipeline.plan.hashing import derive_key, hash_indices, uniform
+from sampletables.pipeline.hashing import derive_key, hash_indices, uniform
 from sampletables.pipeline.plan.permutation import Permutation
 
 

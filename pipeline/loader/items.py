@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.schema import BY_LENGTH, NEW_FILE
-from sampletables.pipeline.plan.hashing import Ints
+from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.streams.binding import shared_lengths
 from sampletables.pipeline.streams.bound import TimedStream
 

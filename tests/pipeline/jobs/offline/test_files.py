@@ -20,7 +20,7 @@ def corpus(tmp_path):
 @pytest.fixture
 def waits(monkeypatch):
     seconds = []
-    monkeypatch.setattr("sampletables.pipeline.offline.evaluator.time.sleep", seconds.append)
+    monkeypatch.setattr("sampletables.pipeline.jobs.offline.evaluator.time.sleep", seconds.append)
     return seconds
 
 

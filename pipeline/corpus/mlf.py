@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from sampletables.atomic import StrPath
 from sampletables.errors import MalformedError, UnsupportedError
-from sampletables.pipeline.features.htk import TICKS_PER_SECOND
-from sampletables.pipeline.text import numbered_lines
+from sampletables.pipeline.corpus.htk import TICKS_PER_SECOND
+from sampletables.pipeline.corpus.text import numbered_lines
 
 _SEGMENT = re.compile(r'([0-9]{1,18})\s+([0-9]{1,18})\s+(?:"([^"]+)"|(\S+))')
 

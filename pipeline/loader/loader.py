@@ -16,16 +16,15 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from sampletables.errors import printable
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.pipeline.corpus.corpus import Corpus
-from sampletables.pipeline.features.label_map import LabelMap
-from sampletables.pipeline.loading import state as states
-from sampletables.pipeline.loading.assembly import Assembly
-from sampletables.pipeline.loading.backend import CpuBackend, choose_backend
-from sampletables.pipeline.loading.batch import Batch
-from sampletables.pipeline.loading.frameworks import NOT_A_DATASET, EpochSetter, refuse_as_dataset
-from sampletables.pipeline.loading.items import PlannedItems
-from sampletables.pipeline.loading.position import Batches, Position
-from sampletables.pipeline.loading.prefetch import Prefetcher, Setup
-from sampletables.pipeline.loading.ranks import Share, torch_worker
+from sampletables.pipeline.loader import state as states
+from sampletables.pipeline.loader.assembly import Assembly
+from sampletables.pipeline.loader.backend import CpuBackend, choose_backend
+from sampletables.pipeline.loader.batch import Batch
+from sampletables.pipeline.loader.frameworks import NOT_A_DATASET, EpochSetter, refuse_as_dataset
+from sampletables.pipeline.loader.items import PlannedItems
+from sampletables.pipeline.loader.position import Batches, Position
+from sampletables.pipeline.loader.prefetch import Prefetcher, Setup
+from sampletables.pipeline.loader.ranks import Share, torch_worker
 from sampletables.pipeline.plan.packing import (
     Blocks,
     ByCount,
@@ -41,6 +40,7 @@ from sampletables.pipeline.settings import require_int
 from sampletables.pipeline.streams.binding import Stream, bind
 from sampletables.pipeline.streams.bound import TimedStream
 from sampletables.pipeline.streams.caches import Files, Sequences
+from sampletables.pipeline.streams.label_map import LabelMap
 from sampletables.pipeline.streams.stats import Failure, Stats
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sampletables.pipeline.corpus.corpus import Corpus
-from sampletables.pipeline.loading.batch import Batch
-from sampletables.pipeline.loading.loader import Loader
-from sampletables.pipeline.offline.chunks import Piece
-from sampletables.pipeline.plan.hashing import Ints
+from sampletables.pipeline.hashing import Ints
+from sampletables.pipeline.jobs.offline.chunks import Piece
+from sampletables.pipeline.loader.batch import Batch
+from sampletables.pipeline.loader.loader import Loader
 from sampletables.pipeline.plan.order import edges_of
 from sampletables.pipeline.plan.packing import Truncated
 from sampletables.pipeline.streams.audio_stream import AudioStream

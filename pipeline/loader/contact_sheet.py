@@ -4,9 +4,9 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from sampletables.pipeline.features.logmel import LogMel
-from sampletables.pipeline.loading.batch import Batch
+from sampletables.pipeline.loader.batch import Batch
 from sampletables.pipeline.streams.chain import Array
+from sampletables.pipeline.streams.logmel import LogMel
 
 Picture = NDArray[np.uint8]
 

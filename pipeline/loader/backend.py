@@ -4,8 +4,8 @@ import importlib
 import re
 from typing import Protocol
 
-from sampletables.pipeline.loading.columns import ClipColumn, Column, LabelColumn, PaddedColumn, SoundColumn
-from sampletables.pipeline.loading.pieces import PieceColumn, longest_kept
+from sampletables.pipeline.loader.columns import ClipColumn, Column, LabelColumn, PaddedColumn, SoundColumn
+from sampletables.pipeline.loader.pieces import PieceColumn, longest_kept
 from sampletables.pipeline.plan.packing import Frames, Packing, Truncated, size_at
 from sampletables.pipeline.settings import require_choice
 from sampletables.pipeline.streams.audio_stream import AudioStream

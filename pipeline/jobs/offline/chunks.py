@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sampletables.pipeline.plan.hashing import Ints
+from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.streams.chain import Array
 
 _CONTEXT = -1

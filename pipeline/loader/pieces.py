@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sampletables.pipeline.loading.columns import Bools, PaddedColumn
+from sampletables.pipeline.loader.columns import Bools, PaddedColumn
 from sampletables.pipeline.streams import caches
 from sampletables.pipeline.streams.bound import TimedStream
 from sampletables.pipeline.streams.chain import Array

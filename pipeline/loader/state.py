@@ -9,9 +9,9 @@ from typing import Any
 
 from sampletables.errors import printable
 from sampletables.pipeline.corpus.corpus import Corpus
-from sampletables.pipeline.features.label_map import LabelMap
 from sampletables.pipeline.plan.plan import PLAN_VERSION
 from sampletables.pipeline.settings import require_int
+from sampletables.pipeline.streams.label_map import LabelMap
 
 STATE_VERSION = 1
 # A longer value, such as a label map, is cut short in a state's description.

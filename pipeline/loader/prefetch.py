@@ -10,9 +10,9 @@ import numpy as np
 
 from sampletables.limits import Limits
 from sampletables.pipeline.corpus.catalog import Catalog
-from sampletables.pipeline.loading.assembly import Assembly
-from sampletables.pipeline.loading.backend import Backend
-from sampletables.pipeline.loading.workers import Workers
+from sampletables.pipeline.loader.assembly import Assembly
+from sampletables.pipeline.loader.backend import Backend
+from sampletables.pipeline.loader.workers import Workers
 from sampletables.pipeline.plan.packing import Packing, Truncated, size_at
 from sampletables.pipeline.plan.step import Epoch, Step
 from sampletables.pipeline.streams.binding import BoundStream

@@ -9,7 +9,7 @@ from typing import Any
 
 from sampletables.atomic import StrPath, atomic_output
 from sampletables.errors import MalformedError, UnsupportedError
-from sampletables.pipeline.text import read_text
+from sampletables.pipeline.corpus.text import read_text
 
 # Version 1 is the bare list that other tools also read and write. Any later one must start with this line.
 _VERSION_LINE = re.compile(r"# sampletables label map, version (\d+)")

@@ -13,7 +13,7 @@ from sampletables.pipeline import (
     write_htk,
     write_script,
 )
-from sampletables.pipeline.features.files import read_feature_frames, read_feature_header
+from sampletables.pipeline.corpus.feature_files import read_feature_frames, read_feature_header
 
 VALUES = [[1.0, -2.0], [0.5, 0.0], [3.0, 10.0]]
 #                      frames   10 ms    bytes USER

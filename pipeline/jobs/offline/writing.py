@@ -10,7 +10,7 @@ from typing import BinaryIO
 import numpy as np
 
 from sampletables.atomic import atomic_output
-from sampletables.pipeline.features.htk import htk_header
+from sampletables.pipeline.corpus.htk import htk_header
 from sampletables.pipeline.streams.chain import Array
 
 

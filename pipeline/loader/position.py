@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 
-from sampletables.pipeline.loading.batch import Batch
+from sampletables.pipeline.loader.batch import Batch
 
 Batches = Generator[Batch, None, None]
 

@@ -17,12 +17,12 @@ from sampletables.atomic import StrPath
 from sampletables.errors import printable
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.pipeline.corpus.corpus import Corpus
-from sampletables.pipeline.offline.chunks import Chunk, cut_chunks
-from sampletables.pipeline.offline.names import Names, escape
-from sampletables.pipeline.offline.reading import Reader
-from sampletables.pipeline.offline.report import OfflineReport
-from sampletables.pipeline.offline.writing import ItemFiles, WriteError
-from sampletables.pipeline.plan.hashing import Ints
+from sampletables.pipeline.hashing import Ints
+from sampletables.pipeline.jobs.offline.chunks import Chunk, cut_chunks
+from sampletables.pipeline.jobs.offline.names import Names, escape
+from sampletables.pipeline.jobs.offline.reading import Reader
+from sampletables.pipeline.jobs.offline.report import OfflineReport
+from sampletables.pipeline.jobs.offline.writing import ItemFiles, WriteError
 from sampletables.pipeline.settings import require_choice, require_int, require_positive
 from sampletables.pipeline.streams.binding import Stream
 from sampletables.pipeline.streams.chain import Array

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sampletables.errors import MalformedError, UnsupportedError
-from sampletables.pipeline.features.htk import read_htk_frames, read_htk_header
+from sampletables.pipeline.corpus.htk import read_htk_frames, read_htk_header
 
 FEATURE_SUFFIXES = frozenset({".npy", ".htk", ".mfc", ".mfcc", ".fbank", ".fbk", ".plp", ".fea", ".feat"})
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from sampletables.errors import MediaError, raise_if_outage
 from sampletables.pipeline.corpus.catalog import Catalog
-from sampletables.pipeline.loading.backend import Backend
-from sampletables.pipeline.loading.batch import Batch
-from sampletables.pipeline.loading.workers import Job
+from sampletables.pipeline.loader.backend import Backend
+from sampletables.pipeline.loader.batch import Batch
+from sampletables.pipeline.loader.workers import Job
 from sampletables.pipeline.plan.step import Step
 from sampletables.pipeline.streams.audio_stream import AudioStream
 from sampletables.pipeline.streams.binding import BoundStream

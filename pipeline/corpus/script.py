@@ -8,8 +8,8 @@ from pathlib import PurePosixPath
 
 from sampletables.atomic import StrPath, atomic_output
 from sampletables.errors import MalformedError
-from sampletables.pipeline.features.files import FEATURE_SUFFIXES
-from sampletables.pipeline.text import numbered_lines
+from sampletables.pipeline.corpus.feature_files import FEATURE_SUFFIXES
+from sampletables.pipeline.corpus.text import numbered_lines
 
 # The = in a URL's query ends no key.
 _LINE = re.compile(

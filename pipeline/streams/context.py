@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sampletables.pipeline.plan.hashing import Ints
+from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.settings import require_int
 
 

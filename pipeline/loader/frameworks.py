@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from sampletables.pipeline.loading.position import Position
+from sampletables.pipeline.loader.position import Position
 
 NOT_A_DATASET = (
     "a sampletables loader gives whole batches, already dealt to the ranks, and as a dataset it would be "

@@ -1,1 +1,0 @@
-"""Feature files, label files and the transforms that compute features."""
