@@ -1,6 +1,5 @@
 """Copying many byte ranges from the sources into the output, in order and in bounded memory."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -8,6 +7,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from sampletables import system
 from sampletables.atomic import write_sparse
 from sampletables.rows import Ints, starts_of
 from sampletables.source import COPY_PIECE_BYTES, Reader, Source
@@ -58,9 +58,7 @@ def copy_ranges(file: BinaryIO, sources: Sequence[Source], ranges: Ranges, progr
 def _store(file: BinaryIO, piece: bytes) -> None:
     start = file.tell()
     write_sparse(file, piece)
-    if hasattr(os, "posix_fadvise"):
-        # This starts the write to disk, so that the final sync has little left to wait for.
-        os.posix_fadvise(file.fileno(), start, len(piece), os.POSIX_FADV_DONTNEED)
+    system.start_writing_to_disk(file.fileno(), start, len(piece))
 
 
 def _pieces(readers: Sequence[Reader], ranges: Ranges) -> Iterator[bytes]:

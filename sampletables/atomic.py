@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from sampletables import system
 from sampletables.stores.locations import require_local
 
 StrPath = str | os.PathLike[str]
@@ -31,12 +32,12 @@ def atomic_output(path: StrPath, *, overwrite: bool = True) -> Iterator[BinaryIO
         with open(temporary, "xb") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            system.sync(file.fileno())
         with suppress(FileNotFoundError):
             shutil.copymode(target, temporary)
         if not overwrite and target.exists():
             raise FileExistsError(errno.EEXIST, "File exists", os.fspath(path))
-        os.replace(temporary, target)
+        system.replace(temporary, target)
     except OSError as error:
         if error.errno and error.filename in (None, str(temporary)):
             raise OSError(error.errno, error.strerror, os.fspath(path)) from error

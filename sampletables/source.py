@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any, BinaryIO, Self
 
+from sampletables import system
 from sampletables.atomic import write_sparse
 from sampletables.errors import MalformedError
 from sampletables.stores.locations import is_plain
@@ -131,7 +132,7 @@ class _FileReader(Reader):
     def __init__(self, source: FileSource) -> None:
         self.source = source
         self._start = source.start
-        self._descriptor = os.open(source.path, os.O_RDONLY)
+        self._descriptor = system.open_for_reading(source.path)
         try:
             self._require_unchanged()
         except BaseException:
@@ -155,10 +156,7 @@ class _FileReader(Reader):
             self._require_unchanged()  # A change is also the true cause of a read that fell short.
 
     def fetch(self, offset: int, size: int) -> bytes:
-        data = os.pread(self._descriptor, size, self._start + offset)
-        if 0 < len(data) < size:  # One call returns at most 2 GiB.
-            return data + self.fetch(offset + len(data), size - len(data))
-        return data
+        return system.read_at(self._descriptor, self._start + offset, size)
 
     def close(self) -> None:
         os.close(self._descriptor)

@@ -7,6 +7,7 @@ import stat
 from dataclasses import dataclass
 from typing import BinaryIO
 
+from sampletables import system
 from sampletables.wav.bookmark import BOOKMARK_BYTES, Bookmark, Tail
 from sampletables.wav.forms import ALL_ONES_32, DS64, RF64, RIFF, Form
 
@@ -90,7 +91,7 @@ class GrowingFile:
         self.file.flush()
         descriptor = _descriptor(self.file)
         if descriptor is not None and stat.S_ISREG(os.fstat(descriptor).st_mode):
-            os.fsync(descriptor)
+            system.sync(descriptor)
 
     def write_at(self, offset: int, data: bytes) -> None:
         self.reach = max(self.reach, offset + len(data))
@@ -160,14 +161,8 @@ class GrowingFile:
 
 def can_rewind(file: BinaryIO) -> bool:
     """Whether a header can be written again. In append mode, as after a shell's `>>`, seeking is ignored."""
-    if not (hasattr(file, "seekable") and file.seekable()):
-        return False
-    descriptor = _descriptor(file)
-    if descriptor is None or os.name != "posix":
-        return "a" not in str(getattr(file, "mode", ""))
-    import fcntl
-
-    return not fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND
+    seekable = hasattr(file, "seekable") and file.seekable()
+    return seekable and not system.is_in_append_mode(file, _descriptor(file))
 
 
 def _descriptor(file: BinaryIO) -> int | None:

@@ -175,8 +175,8 @@ class Writer:
                 f"{self._name}: this {self._output.form.name} file cannot grow past 4 GiB; start a new file"
             )
         self._output.update()
+        self._file.close()  # Windows would not replace an open file.
         make_room_for_ds64(self._path)
-        self._file.close()
         self._file = _open(self._path, "r+b")
         self._output = examine(self._file, self._name).output
 

@@ -80,7 +80,7 @@ def walk(folder: str, unreadable: list[OSError]) -> Iterator[str]:
 
 def _walk_folder(top: str, unreadable: list[OSError]) -> Iterator[str]:
     """A folder is known, and sorts, by its slash, so the paths come in order without all being held."""
-    pending = [(os.path.join(top, ""), frozenset[str]())]
+    pending = [(top.removesuffix("/") + "/", frozenset[str]())]
     while pending:
         path, above = pending.pop()
         if not path.endswith("/"):

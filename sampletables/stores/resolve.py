@@ -7,6 +7,7 @@ import threading
 from contextlib import suppress
 from typing import Any, BinaryIO
 
+from sampletables import system
 from sampletables.errors import MalformedError, StoreError, UnsupportedError
 from sampletables.source import HEAD_BYTES, FileSource, Source
 from sampletables.stores.locations import as_location, is_url, shard_splits
@@ -140,7 +141,7 @@ class _Directory:
 
 
 _directories: dict[tuple[str, int, int], _Directory] = {}
-os.register_at_fork(after_in_child=_directories.clear)
+system.after_fork(_directories.clear)
 
 
 def _member_of(shard: Stored, name: str, location: str) -> Stored:

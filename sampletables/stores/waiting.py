@@ -5,7 +5,6 @@ caller waits in Python. There Ctrl-C reaches the main thread, and the end of a `
 """
 
 import math
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
+from sampletables import system
 from sampletables.errors import StoreError
 
 _Result = TypeVar("_Result")
@@ -92,7 +92,7 @@ class DaemonPool:
     def __init__(self, name: str, most_threads: float = math.inf) -> None:
         self._name, self._most_threads = name, most_threads
         self._empty()
-        os.register_at_fork(after_in_child=self._empty)  # A child has none of the threads.
+        system.after_fork(self._empty)  # A child has none of the threads.
 
     def _empty(self) -> None:
         self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()

@@ -1,0 +1,111 @@
+"""Every call that differs between Linux, macOS and Windows.
+
+Each form is chosen by whether its call exists, never by the platform's name. So the tests run the other forms
+on Linux, with the calls hidden.
+"""
+
+import errno
+import mmap
+import os
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+from typing import BinaryIO
+
+fcntl: ModuleType | None
+try:
+    import fcntl
+except ImportError:
+    fcntl = None
+
+#: Windows lets nobody replace a file that is open or mapped. Its flag for temporary files gives it away.
+CAN_REPLACE_OPEN_FILES = not hasattr(os, "O_TEMPORARY")
+
+# Without O_BINARY, Windows changes line ends and stops at the byte 0x1A.
+_READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+# Linux reads no more in one call, and macOS refuses to be asked for 2 GiB.
+_LONGEST_READ_BYTES = 0x7FFFF000
+_NO_FULL_SYNC = (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL)
+_REPLACE_PAUSES_SECONDS = (0.01, 0.05, 0.2, 0.5, 1.0)
+
+_position_locks: dict[int, threading.Lock] = {}
+
+
+def open_for_reading(path: str) -> int:
+    """A descriptor for `read_at`. The caller closes it."""
+    return os.open(path, _READ_FLAGS)
+
+
+def read_at(descriptor: int, offset: int, size: int) -> bytes:
+    """`size` bytes, or fewer where the file ends. Threads may share the descriptor."""
+    if hasattr(os, "pread"):
+        data = os.pread(descriptor, min(size, _LONGEST_READ_BYTES), offset)
+    else:
+        with _position_locks.setdefault(descriptor, threading.Lock()):
+            os.lseek(descriptor, offset, os.SEEK_SET)
+            data = os.read(descriptor, min(size, _LONGEST_READ_BYTES))
+    if 0 < len(data) < size:
+        return data + read_at(descriptor, offset + len(data), size - len(data))
+    return data
+
+
+def is_in_append_mode(file: BinaryIO, descriptor: int | None) -> bool:
+    """Whether writes go to the end wherever we seek. Only the descriptor knows of a shell's `>>`."""
+    if descriptor is None or fcntl is None:
+        return "a" in str(getattr(file, "mode", ""))
+    return bool(fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND)
+
+
+def start_writing_to_disk(descriptor: int, offset: int, size: int) -> None:
+    """A hint, which leaves a later `sync` little to wait for. macOS and Windows have no such call."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_DONTNEED)
+
+
+def sync(descriptor: int) -> None:
+    """Return once the file is on the disk. On macOS, `fsync` would leave it in the drive's cache."""
+    if fcntl is not None and hasattr(fcntl, "F_FULLFSYNC"):
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in _NO_FULL_SYNC:  # Network file systems have only `fsync`.
+                raise
+    os.fsync(descriptor)
+
+
+def replace(new: os.PathLike[str], old: os.PathLike[str]) -> None:
+    """Rename `new` over `old`. On Windows, wait a moment for a reader or a virus scanner to close them."""
+    if not CAN_REPLACE_OPEN_FILES:
+        for seconds in _REPLACE_PAUSES_SECONDS:
+            try:
+                return os.replace(new, old)
+            except PermissionError:
+                time.sleep(seconds)
+    os.replace(new, old)
+
+
+def page_dropper(mapped: mmap.mmap) -> Callable[[], None] | None:
+    """A function that drops the mapping's pages from this process. Windows has none."""
+    return partial(mapped.madvise, mmap.MADV_DONTNEED) if hasattr(mmap, "MADV_DONTNEED") else None
+
+
+def after_fork(in_child: Callable[[], object]) -> None:
+    """Call the function in each forked child. Windows does not fork."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=in_child)
+
+
+def fork_safe_lock() -> threading.Lock:
+    """A lock for the life of the process. A fork waits for it, so that no child finds it held for ever."""
+    lock = threading.Lock()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    return lock
+
+
+def library_file(shared_object: str, dll: str) -> str:
+    """Which of its two names a native library has here."""
+    return dll if hasattr(os, "add_dll_directory") else shared_object
