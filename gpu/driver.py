@@ -1,12 +1,12 @@
 """The few calls of NVIDIA's driver that CuPy does not wrap, and that `doctor` needs without CuPy."""
 
 import ctypes
-import sys
 
+from sampletables import system
 from sampletables.errors import DeviceError
 
-_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
-_VIDEO_LIBRARY = "nvcuvid.dll" if sys.platform == "win32" else "libnvcuvid.so.1"
+_LIBRARY = system.library_file("libcuda.so.1", "nvcuda.dll")
+_VIDEO_LIBRARY = system.library_file("libnvcuvid.so.1", "nvcuvid.dll")
 _NO_DEVICE, _NOT_INITIALIZED = 100, 3
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 

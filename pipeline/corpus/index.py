@@ -1,6 +1,5 @@
 """The index file: a catalog as one Arrow IPC file, which is opened by mapping it."""
 
-import functools
 import json
 import mmap
 import os
@@ -12,6 +11,7 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
+from sampletables import system
 from sampletables.atomic import StrPath, atomic_output
 from sampletables.errors import MalformedError, UnsupportedError, raise_if_outage
 from sampletables.pipeline.corpus import schema
@@ -54,8 +54,7 @@ def save_index(catalog: Catalog, path: str, *, overwrite: bool) -> None:
 def map_file(file: BinaryIO) -> tuple[mmap.mmap, Callable[[], None] | None]:
     """The file's pages, and for a large one a function that drops them from this process."""
     mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    large = len(mapped) > _RESIDENT_BYTES and hasattr(mmap, "MADV_DONTNEED")
-    return mapped, functools.partial(mapped.madvise, mmap.MADV_DONTNEED) if large else None
+    return mapped, system.page_dropper(mapped) if len(mapped) > _RESIDENT_BYTES else None
 
 
 def _metadata(catalog: Catalog, path: str) -> dict[str, Any]:
@@ -79,7 +78,8 @@ def load_index(path: str, root: str | None) -> Catalog:
         file = stack.enter_context(open_file(path))
         if file.read(len(_MAGIC)) != _MAGIC:
             raise MalformedError(f'{path}: is not a corpus index; make one with "sampletables index"')
-        if not os.path.isfile(path):  # Only a file of its own can be mapped.
+        # Only a file of its own can be mapped, and it must stay possible to save an update over it.
+        if not (os.path.isfile(path) and system.CAN_REPLACE_OPEN_FILES):
             file.seek(0)
             shutil.copyfileobj(file, file := stack.enter_context(tempfile.TemporaryFile()), COPY_PIECE_BYTES)
             file.flush()

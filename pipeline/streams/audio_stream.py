@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from sampletables import system
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.columns import Numbers
 from sampletables.pipeline.corpus.cutting import begin_of, round_half_up
@@ -216,10 +217,10 @@ def _require_mixes(name: str, catalog: Catalog, wanted: int) -> None:
 
 
 def _read_if_untouched(file: File, offset: int, size: int) -> bytes:
-    """The usual case, in the fewest system calls. One read gives at most 2 GiB."""
-    descriptor = os.open(file.path, os.O_RDONLY)
+    """The usual case, in the fewest system calls."""
+    descriptor = system.open_for_reading(file.path)
     try:
-        data = os.pread(descriptor, size, offset)
+        data = system.read_at(descriptor, offset, size)
         status = os.fstat(descriptor)  # After the read, so that a change during it shows too.
         untouched = status.st_mtime_ns == file.stamp.mtime_ns and status.st_size == file.stamp.size_bytes
         return data if untouched else b""

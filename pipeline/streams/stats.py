@@ -1,9 +1,9 @@
 """Where a loader's time goes."""
 
-import os
-import threading
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from sampletables import system
 
 
 class Failure(NamedTuple):
@@ -24,8 +24,7 @@ class Meter:
 
 
 # One lock for all, so that a `Stats` stays plain data that can be copied and pickled.
-_LOCK = threading.Lock()
-os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
+_LOCK = system.fork_safe_lock()
 
 
 @dataclass
