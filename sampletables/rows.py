@@ -1,7 +1,7 @@
 """The stored form of a sample table: columns in which one row may stand for a run of samples."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,13 +10,18 @@ Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 
 
-def starts_of(lengths: Ints, first: int = 0) -> Ints:
+def starts_of(lengths: NDArray[np.integer[Any]], first: int = 0) -> Ints:
     """Where each length begins when they are laid end to end, followed by where the last one ends."""
     starts = np.zeros(len(lengths) + 1, np.int64)
     np.add.accumulate(lengths, out=starts[1:])
     if first:
         starts += first
     return starts
+
+
+def span_of(starts: Ints, positions: Ints) -> Ints:
+    """Which of the spans that `starts_of` laid out holds each position. An empty span holds none."""
+    return np.searchsorted(starts, positions, side="right") - 1
 
 
 def ranges_of(starts: Ints, lengths: Ints) -> Ints:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from sampletables.pipeline.hashing import Ints
-from sampletables.pipeline.plan.order import edges_of, locate
+from sampletables.rows import span_of, starts_of
 
 _SLICE_ROWS = 1 << 18
 # Reading one value maps up to 2 MB around it, so a large index is let go after this many values.
@@ -92,7 +92,7 @@ class Columns:
     def _chunks_of(self, name: str) -> tuple[list[pa.Array], Ints]:
         if name not in self._chunks:
             chunks = self._table[name].chunks
-            self._chunks[name] = chunks, edges_of(np.array([len(chunk) for chunk in chunks], np.int64))
+            self._chunks[name] = chunks, starts_of(np.array([len(chunk) for chunk in chunks], np.int64))
         return self._chunks[name]
 
     def _pieces(self, name: str, ids: Ints) -> Iterator[tuple[int, slice | Ints, Ints]]:
@@ -105,7 +105,7 @@ class Columns:
             if len(chunks) == 1:
                 yield 0, slice(first, first + size), some
             else:
-                holders = locate(edges, some)
+                holders = span_of(edges, some)
                 for chunk in np.unique(holders).tolist():
                     rows = np.flatnonzero(holders == chunk)
                     yield chunk, first + rows, some[rows] - edges[chunk]

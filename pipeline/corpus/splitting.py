@@ -24,8 +24,7 @@ from sampletables.pipeline.corpus.cutting import (
 )
 from sampletables.pipeline.corpus.stamp import changed
 from sampletables.pipeline.hashing import Ints
-from sampletables.pipeline.plan.order import edges_of
-from sampletables.pipeline.plan.order import locate as locate_in
+from sampletables.rows import span_of, starts_of
 
 MAX_CLIPS = 200_000_000
 # Clips are made this many at a time, so that only the result grows with their number.
@@ -94,7 +93,7 @@ def split(catalog: Catalog, frames: int | None, seconds: float | None, keep_tail
     counts = rule.count(table, keep_tail)
     if counts.sum() > MAX_CLIPS:
         raise ValueError(f"that split gives {counts.sum():,.0f} clips, over {MAX_CLIPS:,}; make them longer")
-    clip_edges = edges_of(counts.astype(np.int64))
+    clip_edges = starts_of(counts.astype(np.int64))
     parts = [table.slice(0, 0)]
     alignments = {
         field.name: table[field.name] for field in table.schema if field.type == schema.ALIGNMENT_TYPE
@@ -103,7 +102,7 @@ def split(catalog: Catalog, frames: int | None, seconds: float | None, keep_tail
         table = schema.with_column(table, name, pa.nulls(len(table), schema.ALIGNMENT_TYPE))
     for first in range(0, int(clip_edges[-1]), _CLIPS_AT_ONCE):
         clips = np.arange(first, min(first + _CLIPS_AT_ONCE, clip_edges[-1]))
-        parents = locate_in(clip_edges, clips)
+        parents = span_of(clip_edges, clips)
         part = _cut_clips(table.take(parents), clips - clip_edges[parents], rule)
         for name, whole in alignments.items():
             part = schema.with_column(part, name, clip_alignments(whole, parents, part))

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from sampletables.pipeline.hashing import Ints, derive_key, hash_indices, uniform
-from sampletables.pipeline.plan.order import Order, edges_of, item_order, locate
+from sampletables.pipeline.plan.order import Order, item_order
 from sampletables.pipeline.plan.packing import Blocks, Shuffle
 from sampletables.pipeline.plan.permutation import Permutation
 from sampletables.pipeline.plan.step import Step
+from sampletables.rows import span_of, starts_of
 
 # A bucket reaches down to this share of its longest item, so that about 4% of a step is padding.
 _SHORTEST_SHARE = 0.92
@@ -54,7 +55,7 @@ class BucketedItems:
 
     def __init__(self, buckets: list[Bucket], by_length: Order, shuffle: Shuffle, key: int) -> None:
         self._buckets, self._by_length, self._shuffle, self._key = buckets, by_length, shuffle, key
-        self._edges = edges_of(np.array([bucket.steps for bucket in buckets], np.int64))
+        self._edges = starts_of(np.array([bucket.steps for bucket in buckets], np.int64))
         self._members: dict[int, Ints] = {}
         self._steps = self._in_step() if isinstance(shuffle, Blocks) else item_order(len(self), shuffle, key)
 
@@ -63,7 +64,7 @@ class BucketedItems:
 
     def step(self, number: int) -> Step:
         chosen = self._steps(np.array([number]))
-        index = int(locate(self._edges, chosen)[0])
+        index = int(span_of(self._edges, chosen)[0])
         bucket = self._buckets[index]
         size = bucket.stop - bucket.first
         first = int(chosen[0] - self._edges[index]) * bucket.per_step
@@ -76,7 +77,7 @@ class BucketedItems:
     def _in_step(self) -> Order:
         """Advance all buckets at one pace, so that they draw on the same blocks at the same time."""
         steps = np.arange(len(self))
-        buckets = locate(self._edges, steps)
+        buckets = span_of(self._edges, steps)
         progress = (steps - self._edges[buckets] + uniform(self._key, steps)) / np.diff(self._edges)[buckets]
         order = np.argsort(progress, kind="stable")
         return lambda positions: order[positions]

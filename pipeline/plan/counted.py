@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sampletables.pipeline.plan.order import Order, group_edges, locate
+from sampletables.pipeline.plan.order import Order, group_edges
 from sampletables.pipeline.plan.step import Step
+from sampletables.rows import span_of
 
 # An edge for each of 10 million items would take 80 MB, so only every so many is stored.
 _GROUP_ITEMS = 16
@@ -36,7 +37,7 @@ class CountedFrames:
 
     def step(self, number: int) -> Step:
         frames = self._frames.step(number).ids
-        groups = locate(self._edges, frames)
+        groups = span_of(self._edges, frames)
         ids, inside = groups * _GROUP_ITEMS, frames - self._edges[groups]
         sizes = self._item_frames.take(ids[:, None] + np.arange(_GROUP_ITEMS), mode="clip")
         passed = sizes.cumsum(axis=1, dtype=np.int64) <= inside[:, None]

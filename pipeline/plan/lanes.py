@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from sampletables.pipeline.hashing import Ints, derive_key
-from sampletables.pipeline.plan.order import edges_of, locate
 from sampletables.pipeline.plan.permutation import Permutation
 from sampletables.pipeline.plan.step import Step
+from sampletables.rows import span_of, starts_of
 
 
 class Lanes:
@@ -21,12 +21,12 @@ class Lanes:
         total, files = int(file_edges[-1]), len(file_edges) - 1
         self._block, self._key, self._file_edges = block, key, file_edges
         self._files = Permutation(files, key)(np.arange(files))
-        self._tape_edges = edges_of(np.diff(file_edges)[self._files])
+        self._tape_edges = starts_of(np.diff(file_edges)[self._files])
 
         rows = min(rows, total)
         self._lengths = total // rows + (np.arange(rows) < total % rows)
         row_of_lane = Permutation(rows, derive_key(key, "lanes"))(np.arange(rows))
-        self._lane_edges = edges_of(self._lengths[row_of_lane])
+        self._lane_edges = starts_of(self._lengths[row_of_lane])
         self._row_starts = self._lane_edges[np.argsort(row_of_lane)]
         self._moved = self._put_cut_blocks_in_time_order()
 
@@ -36,7 +36,7 @@ class Lanes:
     def step(self, number: int) -> Step:
         cells = (self._row_starts[self._lengths > number] + number).tolist()
         positions = np.array([self._moved.get(cell, cell) for cell in cells], np.int64)
-        slots = locate(self._tape_edges, positions)
+        slots = span_of(self._tape_edges, positions)
         blocks, inside = np.divmod(positions - self._tape_edges[slots], self._block)
         whole_blocks = (self._tape_edges[slots + 1] - self._tape_edges[slots]) // self._block
         # A last, partial block stays last.
@@ -54,13 +54,13 @@ class Lanes:
         One codec can then serve all the rows that share a block, in a single pass.
         """
         cuts = self._lane_edges[1:-1]
-        slots = locate(self._tape_edges, cuts)
+        slots = span_of(self._tape_edges, cuts)
         firsts = cuts - (cuts - self._tape_edges[slots]) % self._block
         stops = np.minimum(firsts + self._block, self._tape_edges[slots + 1])
         moved: dict[int, int] = {}
         for first, stop in set(zip(firsts.tolist(), stops.tolist(), strict=True)):
             cells = np.arange(first, stop)
-            steps = cells - self._lane_edges[locate(self._lane_edges, cells)]
+            steps = cells - self._lane_edges[span_of(self._lane_edges, cells)]
             moved.update(zip(cells[np.argsort(steps, kind="stable")].tolist(), cells.tolist(), strict=True))
         return moved
 

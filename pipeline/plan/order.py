@@ -10,27 +10,16 @@ from numpy.typing import NDArray
 from sampletables.pipeline.hashing import Ints, derive_key
 from sampletables.pipeline.plan.packing import Blocks, Shuffle
 from sampletables.pipeline.plan.permutation import Permutation
+from sampletables.rows import span_of, starts_of
 
 Order = Callable[[Ints], Ints]
 
 
-def edges_of(sizes: NDArray[np.integer[Any]]) -> Ints:
-    """Where each of the sizes starts when they are laid end to end, then their total."""
-    edges = np.zeros(len(sizes) + 1, np.int64)
-    edges[1:] = sizes
-    return np.cumsum(edges, out=edges)
-
-
 def group_edges(sizes: NDArray[np.integer[Any]], group: int) -> Ints:
-    """Every `group`th of `edges_of(sizes)`, then the total, without the memory for all of them."""
+    """Every `group`th of `starts_of(sizes)`, then the total, without the memory for all of them."""
     whole = len(sizes) // group * group
     sums = sizes[:whole].reshape(-1, group).sum(axis=1, dtype=np.int64)
-    return edges_of(sums if whole == len(sizes) else np.append(sums, sizes[whole:].sum(dtype=np.int64)))
-
-
-def locate(edges: Ints, positions: Ints) -> Ints:
-    """The span between `edges` that holds each position. Empty spans hold none."""
-    return np.searchsorted(edges, positions, side="right") - 1
+    return starts_of(sums if whole == len(sizes) else np.append(sums, sizes[whole:].sum(dtype=np.int64)))
 
 
 def item_order(count: int, shuffle: Shuffle, key: int) -> Order:
@@ -54,12 +43,12 @@ class _WindowedBlocks:
         blocks = Permutation(count, key)(np.arange(count))
         self._key = key
         self._sources = edges[blocks]
-        self._edges = edges_of(np.diff(edges)[blocks])
+        self._edges = starts_of(np.diff(edges)[blocks])
         self._windows = np.append(self._edges[:-1:window], self._edges[-1])
 
     def __call__(self, positions: Ints) -> Ints:
         """`positions` must ascend."""
-        windows = locate(self._windows, positions)
+        windows = span_of(self._windows, positions)
         cuts = np.flatnonzero(np.diff(windows, prepend=-1, append=-1)).tolist()
         mixed = np.empty_like(positions)
         for first, stop in itertools.pairwise(cuts):
@@ -67,5 +56,5 @@ class _WindowedBlocks:
             low, high = self._windows[window : window + 2].tolist()
             inside = Permutation(high - low, derive_key(self._key, "window", window))
             mixed[first:stop] = low + inside(positions[first:stop] - low)
-        blocks = locate(self._edges, mixed)
+        blocks = span_of(self._edges, mixed)
         return self._sources[blocks] + mixed - self._edges[blocks]

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sampletables.pipeline.hashing import Ints
-from sampletables.pipeline.plan.order import Order, locate
+from sampletables.pipeline.plan.order import Order
 from sampletables.pipeline.plan.step import IDLE, Step
+from sampletables.rows import span_of
 
 _SLICE = 1 << 16
 
@@ -44,7 +45,7 @@ class TruncatedRows:
 
     def _slots(self, pieces: Ints) -> Ints:
         # Searching with another dtype would copy the whole tape.
-        return locate(self._tape, pieces.astype(self._tape.dtype))
+        return span_of(self._tape, pieces.astype(self._tape.dtype))
 
     def _cut(self, rows: int) -> Ints:
         """Give each row the sequences nearest to an even share of what is left, and at least one."""

@@ -12,7 +12,6 @@ from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.jobs.offline.chunks import Piece
 from sampletables.pipeline.loader.batch import Batch
 from sampletables.pipeline.loader.loader import Loader
-from sampletables.pipeline.plan.order import edges_of
 from sampletables.pipeline.plan.packing import Truncated
 from sampletables.pipeline.streams.audio_stream import AudioStream
 from sampletables.pipeline.streams.binding import Stream, bind, shared_lengths
@@ -20,6 +19,7 @@ from sampletables.pipeline.streams.bound import TimedStream
 from sampletables.pipeline.streams.features import FeatureStream
 from sampletables.pipeline.streams.video_stream import VideoStream
 from sampletables.pipeline.streams.work import Rows
+from sampletables.rows import starts_of
 
 
 class Reader:
@@ -36,7 +36,7 @@ class Reader:
         self.loader = Loader(
             corpus, inputs, Truncated(1, length), shuffle=False, rank=0, world_size=1, **options
         )
-        self._first_steps = edges_of(-(-self.frames // length))
+        self._first_steps = starts_of(-(-self.frames // length))
 
     def pieces(self, items: Ints) -> Generator[Piece, None, None]:
         """The frames of `items`, which ascend. An item that the loader masks stops where it failed."""
