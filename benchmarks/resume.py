@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from sampletables.pipeline import Audio, ByCount, ByDuration, Corpus, Frames, Label, Loader, LogMel, Truncated
-from sampletables.pipeline.corpus.cutting import cut, with_times
+from sampletables.pipeline.corpus.cuts import cut, with_times
 
 ITEMS, FILES, RATE = 10_000_000, 100, 8000
 CASES = {

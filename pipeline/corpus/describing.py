@@ -7,7 +7,7 @@ import numpy as np
 
 from sampletables.errors import UnsupportedError
 from sampletables.media import Media
-from sampletables.pipeline.corpus.cutting import SLACK_SECONDS, frame_edges
+from sampletables.pipeline.corpus.cuts import SLACK_SECONDS, frame_edges
 from sampletables.pipeline.corpus.feature_files import read_feature_header
 from sampletables.source import Source
 from sampletables.stores.resolve import file_over

@@ -13,7 +13,7 @@ from sampletables.limits import Limits
 from sampletables.media import Media
 from sampletables.opening import open as open_media
 from sampletables.pipeline.corpus.catalog import Rejected
-from sampletables.pipeline.corpus.cutting import Seconds, cut, frame_edges
+from sampletables.pipeline.corpus.cuts import Seconds, cut, frame_edges
 from sampletables.pipeline.corpus.describing import Row, describe_features, describe_media
 from sampletables.pipeline.corpus.feature_files import FEATURE_SUFFIXES
 from sampletables.pipeline.corpus.finding import suffix_of

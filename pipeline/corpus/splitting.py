@@ -12,7 +12,7 @@ from sampletables.pipeline.corpus import schema
 from sampletables.pipeline.corpus.alignments import clip_alignments
 from sampletables.pipeline.corpus.catalog import Catalog, Rejected
 from sampletables.pipeline.corpus.columns import Slice
-from sampletables.pipeline.corpus.cutting import (
+from sampletables.pipeline.corpus.cuts import (
     SLACK_SECONDS,
     FrameClock,
     FrameEdges,

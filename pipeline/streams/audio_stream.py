@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sampletables import system
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.columns import Numbers
-from sampletables.pipeline.corpus.cutting import begin_of, round_half_up
+from sampletables.pipeline.corpus.cuts import begin_of, round_half_up
 from sampletables.pipeline.corpus.stamp import changed, is_plain
 from sampletables.pipeline.decode.audio import AudioDecoder
 from sampletables.pipeline.decode.remix import has_mix, require_mix

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sampletables.pipeline.corpus.cutting import SLACK_SECONDS, SLACK_STEPS
+from sampletables.pipeline.corpus.cuts import SLACK_SECONDS, SLACK_STEPS
 from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.streams.bound import place
 from sampletables.pipeline.streams.video import Video

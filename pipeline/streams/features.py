@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.columns import Numbers
-from sampletables.pipeline.corpus.cutting import round_half_up
+from sampletables.pipeline.corpus.cuts import round_half_up
 from sampletables.pipeline.corpus.feature_files import read_feature_frames
 from sampletables.pipeline.corpus.stamp import changed
 from sampletables.pipeline.hashing import Ints

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.columns import Numbers, Slice
-from sampletables.pipeline.corpus.cutting import SLACK_SECONDS, round_half_up
+from sampletables.pipeline.corpus.cuts import SLACK_SECONDS, round_half_up
 from sampletables.pipeline.corpus.schema import ALIGNMENT_TYPE
 from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.streams.bound import Labelled, TimedStream

@@ -14,7 +14,7 @@ from sampletables.errors import UnsupportedError
 from sampletables.limits import Limits
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.columns import Numbers
-from sampletables.pipeline.corpus.cutting import SLACK_SECONDS, begin_of
+from sampletables.pipeline.corpus.cuts import SLACK_SECONDS, begin_of
 from sampletables.pipeline.corpus.stamp import changed
 from sampletables.pipeline.decode.frames import FrameReader
 from sampletables.pipeline.decode.rgb import thread_converter
