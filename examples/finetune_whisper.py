@@ -77,17 +77,15 @@ def main():
     args = parser.parse_args()
 
     corpus = Corpus.scan(args.folder, labels=columns)
-    train, held_out = (
-        corpus.filter(lambda item: item.take >= 5),
-        corpus.filter(lambda item: 0 <= item.take < 5),
-    )
+    train = corpus.filter(lambda item: item.take >= 5)
+    held_out = corpus.filter(lambda item: 0 <= item.take < 5)
     if len(train) < BATCH or not len(held_out):
         parser.error(f"{args.folder} needs files such as 7_theo_0.wav, and {BATCH} such as 7_theo_5.wav")
 
     processor = WhisperProcessor.from_pretrained(args.model, language="en", task="transcribe")
     model = WhisperForConditionalGeneration.from_pretrained(args.model)
     model.generation_config.update(language="en", task="transcribe", forced_decoder_ids=None)
-    model.freeze_encoder()  # Tuning only the decoder takes a third of the time.
+    model.freeze_encoder()  # Only the decoder is tuned, which spares the encoder's backward pass.
 
     def word_error_rate(result):
         heard, said = (

@@ -52,10 +52,8 @@ def main():
     args = parser.parse_args()
 
     corpus = Corpus.scan(args.folder, labels=columns)
-    train, held_out = (
-        corpus.filter(lambda item: item.take >= 5),
-        corpus.filter(lambda item: 0 <= item.take < 5),
-    )
+    train = corpus.filter(lambda item: item.take >= 5)
+    held_out = corpus.filter(lambda item: 0 <= item.take < 5)
     if not len(train) or not len(held_out):
         parser.error(f"{args.folder} needs files such as 7_theo_0.wav and 7_theo_5.wav")
 

@@ -237,11 +237,6 @@ class Loader:
         }
         return partial(type(self), **options), (self.corpus, self.streams, self.batching), kept
 
-    def __setstate__(self, kept: dict[str, Any]) -> None:
-        if "_epoch" in kept:  # Pickled by the first release.
-            kept["_position"] = Position(kept.pop("_epoch"), kept.pop("_step"), kept.pop("_resuming"))
-        vars(self).update(kept)
-
     @cached_property
     def _identity(self) -> dict[str, Any]:
         settings = {"streams": self.streams, "batching": self.batching, "shuffle": self._shuffle}

@@ -30,9 +30,8 @@ class HuggingFaceMixin:
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         chosen = self.eval_dataset if eval_dataset is None else eval_dataset
-        if (
-            batches := _torch_loader(self.eval_dataset[chosen] if isinstance(chosen, str) else chosen)
-        ) is None:
+        batches = _torch_loader(self.eval_dataset[chosen] if isinstance(chosen, str) else chosen)
+        if batches is None:
             return self._trainer.get_eval_dataloader(eval_dataset)
         return _Evaluation(batches, self.accelerator)
 

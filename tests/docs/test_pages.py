@@ -18,7 +18,8 @@ from tests.support.signals import chirp
 PAGES = sorted(page.name for page in (ROOT / "docs").glob("*.md"))
 BLOCK = re.compile(r"^(?:<!-- needs: (.*?) -->\n)?```(python|sh)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # What else a block may need, a GPU or a network, is never there in CI.
-MODULES = {"torch": "torch", "jax": "jax", "dask": "distributed", "remote": "obstore"}
+MODULES = {"dask": "distributed", "remote": "obstore"}
+MODULES |= {name: name for name in ("torch", "jax", "lightning", "transformers")}
 
 
 @pytest.fixture(scope="module")

@@ -67,17 +67,58 @@ def test_the_jax_loop_learns_where_torch_cannot_be_imported(tmp_path):
     assert run("train_jax", "--items", 40, PYTHONPATH=str(tmp_path))["held-out accuracy"] >= 0.9
 
 
-@needs_torch
-def test_digits_run_under_torchrun_and_never_train_on_the_test_takes(tmp_path):
-    """A digit is a pitch here. The test takes have the next digit's, which only cheating could get right."""
+def write_pitches(folder, test_shift=0):
+    """A digit is a pitch here. The test takes have that of the digit `test_shift` higher."""
     for digit in range(10):
         for take in range(7):
-            pitch = 300 * (1 + (digit + (take < 5)) % 10) + take
+            pitch = 300 * (1 + (digit + test_shift * (take < 5)) % 10) + take
             soundfile.write(
-                tmp_path / f"{digit}_a_{take}.wav", 0.3 * np.sin(np.arange(2000) * pitch / 1273), 8000
+                folder / f"{digit}_a_{take}.wav", 0.3 * np.sin(np.arange(2000) * pitch / 1273), 8000
             )
+
+
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+        return probe.getsockname()[1]
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("lightning"), reason="lightning is not installed")
+def test_digits_are_learnt_under_lightning_on_two_processes(tmp_path):
+    write_pitches(tmp_path)
+    arguments = [tmp_path, "--epochs", 40, "--devices", 2, "--checkpoints", tmp_path / "run"]
+    assert run("train_lightning", *arguments, MASTER_PORT=str(free_port()))["test accuracy"] >= 0.6
+    assert (tmp_path / "run" / "last.ckpt").exists()
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="transformers is not installed")
+def test_the_whisper_example_runs_to_its_end(tmp_path):
+    """With Whisper's own tokens but a small random network, since the real one takes minutes."""
+    import transformers
+
+    try:
+        processor = transformers.WhisperProcessor.from_pretrained("openai/whisper-tiny")
+    except OSError:
+        pytest.skip("openai/whisper-tiny cannot be downloaded")
+    sizes = {"d_model": 12, "encoder_layers": 0, "decoder_layers": 1, "decoder_ffn_dim": 12}
+    model = transformers.WhisperForConditionalGeneration(
+        transformers.WhisperConfig.from_pretrained("openai/whisper-tiny", **sizes)
+    )
+    model.generation_config = transformers.GenerationConfig.from_pretrained("openai/whisper-tiny")
+    for part in (processor, model):
+        part.save_pretrained(tmp_path / "model")
+    write_pitches(tmp_path)
+    figures = run(
+        "finetune_whisper", tmp_path, "--model", tmp_path / "model", "--steps", 3, "--out", tmp_path / "tuned"
+    )
+    assert figures["word error rate before"] >= 1 and "word error rate after" in figures
+    tuned = transformers.WhisperForConditionalGeneration.from_pretrained(tmp_path / "tuned")
+    assert not tuned.proj_out.weight.equal(model.proj_out.weight)
+
+
+@needs_torch
+def test_digits_run_under_torchrun_and_never_train_on_the_test_takes(tmp_path):
+    write_pitches(tmp_path, test_shift=1)  # Only cheating could get those right.
+    port = free_port()
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={port}"]
     launcher += ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1"]
     arguments = [tmp_path, "--epochs", 30, "--checkpoint", tmp_path / "run.pt"]

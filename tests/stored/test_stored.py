@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from sampletables.pipeline import Audio, ByCount, Corpus, Label, LabelMap, Loader, Video
 from tests.support.corpora import whole_batch, write_films
@@ -36,10 +37,11 @@ def test_a_label_map_of_version_1_opens():
     assert list(LabelMap.load(HERE / "labels-v1.txt")) == ["yes", "no"]
 
 
-def test_a_loader_state_of_version_1_resumes():
+@pytest.mark.parametrize("name", ["loader-state-v1.json", "loader-state-v1-described.json"])
+def test_a_loader_state_of_version_1_resumes(name):
     streams = {"audio": Audio(), "label": Label(label_map=HERE / "labels-v1.txt")}
     loader = Loader(Corpus.load(HERE / "index-v1.arrow"), streams, ByCount(2), seed=7)
-    loader.load_state_dict(json.loads((HERE / "loader-state-v1.json").read_text()))
+    loader.load_state_dict(json.loads((HERE / name).read_text()))
     assert [(b.epoch, b.ids.tolist(), b["label"].tolist()) for b in loader] == [
         (3, [2, 1], [0, 1]),
         (3, [0], [1]),

@@ -202,3 +202,21 @@ def test_rank_and_world_size_come_from_torchrun(words, monkeypatch):
     assert len(order(Loader(words, {}, world_size=1))) == 12
     with pytest.raises(ValueError, match="rank=2 is impossible with world_size=2"):
         Loader(words, {}, world_size=2)
+
+
+@pytest.mark.parametrize(
+    ("change", "difference"),
+    [
+        ({"streams": {"x": Audio(seconds=0.02)}}, r"stream 'x' was Audio\(seconds=0.01\) and is now .*0.02"),
+        ({"batching": ByCount(4, drop_last=True)}, r"batching was ByCount\(count=4\) and is now .*drop_last"),
+        ({"max_steps": 2}, "max_steps was None and is now 2"),
+    ],
+)
+def test_a_refused_state_says_which_setting_differs(words, change, difference):
+    options = {"streams": {"x": Audio(seconds=0.01)}, "batching": ByCount(4)}
+    state, other = Loader(words, **options).state_dict(), Loader(words, **options | change)
+    with pytest.raises(ValueError, match=difference):
+        other.load_state_dict(state)
+    del state["described"]
+    with pytest.raises(ValueError, match="holds only a hash"):
+        other.load_state_dict(state)

@@ -148,3 +148,36 @@ def test_labels_that_do_not_cover_their_stream_are_refused(tmp_path):
     ]:
         with pytest.raises(ValueError, match=rf"must share a time axis.*00\.npy.*cover {amounts}"):
             Loader(corpus, {"features": Features(), "label": label})
+
+
+def labelled(words, cells):
+    return Corpus.scan(words.root, labels=lambda path: {"y": cells[int(path.name[:2]) % len(cells)]})
+
+
+@pytest.mark.filterwarnings("error")
+def test_integer_cells_are_their_own_classes_in_any_file(words):
+    for cells, classes in [
+        (["0", "5", "17", "399"], [0, 5, 17, 399]),
+        (["05", "17.0", " 399"], [5, 17, 399]),
+    ]:
+        batch = whole_batch(labelled(words, cells), y=Label("y", "integer"))
+        assert batch["y"].dtype == np.int64 and batch["y"].tolist()[: len(classes)] == classes
+
+
+@pytest.mark.parametrize("cell", ["-1", "1.5", "cat", str(1 << 20)])
+def test_a_cell_that_is_no_class_number_is_refused_with_its_item(words, cell):
+    with pytest.raises(ValueError, match=r"01_b.*no whole number"):
+        whole_batch(labelled(words, ["0", cell]), y=Label("y", "integer"))
+
+
+def test_numbers_that_are_renumbered_warn_and_name_the_remedy(words, recwarn):
+    with pytest.warns(UserWarning, match=r"""'5' becomes 0.*Label\('y', "integer"\)"""):
+        assert whole_batch(labelled(words, ["5", "17", "399"]), y=Label("y"))["y"].tolist()[:3] == [0, 1, 2]
+    whole_batch(labelled(words, ["0", "1", "2"]), y=Label("y"))
+    assert not recwarn.list
+
+
+def test_text_that_is_a_list_or_missing_warns_once_and_names_the_items(words):
+    with pytest.warns(UserWarning, match=r"01_b.* has no y.*00_a.*Python repr") as caught:
+        batch = whole_batch(labelled(words, [["a", "b"], None]), y=Label("y", "text"))
+    assert len(caught) == 1 and batch["y"][:2] == ["['a', 'b']", ""]

@@ -1,0 +1,56 @@
+"""What a user's function may change in a row, and what it leaves alone."""
+
+import numpy as np
+import pytest
+
+from sampletables.pipeline import Audio, Corpus, Features, Video, VideoDecoder
+from tests.support.corpora import whole_batch, write_wav
+from tests.support.encode import VideoSpec, encode
+
+
+def test_a_function_can_give_frames_of_mixed_sizes_one_size(tmp_path):
+    for name, width in {"a": 64, "b": 96}.items():
+        encode(tmp_path / f"{name}.mp4", VideoSpec(frames=4, width=width, height=48))
+    corpus = Corpus.scan(tmp_path)
+    batch = whole_batch(corpus, x=Video(2, position="first", transforms=lambda clip, rng: clip[..., -32:]))
+    for row, name in enumerate("ab"):
+        assert np.array_equal(batch["x"][row], VideoDecoder(tmp_path / f"{name}.mp4")[:2][..., -32:])
+    assert batch["x"].shape == (2, 2, 3, 48, 32)
+    with pytest.raises(ValueError, match="give every item one size"):
+        whole_batch(corpus, x=Video(2, transforms=lambda clip, rng: clip))
+
+
+def test_a_function_can_give_features_of_mixed_sizes_one_size(tmp_path):
+    np.save(tmp_path / "a.npy", np.ones((2, 3)))
+    np.save(tmp_path / "b.npy", np.ones((2, 5)))
+    batch = whole_batch(Corpus.scan(tmp_path), x=Features(transforms=lambda x, rng: x.sum(1, keepdims=True)))
+    assert batch["x"].tolist() == [[[3], [3]], [[5], [5]]]
+
+
+def test_a_function_that_keeps_the_length_keeps_the_padding(words):
+    plain = whole_batch(words, x=Audio(seconds=1))
+    doubled = whole_batch(words, x=Audio(seconds=1, transforms=lambda sound, rng: 2 * sound))
+    assert np.array_equal(doubled["x"], 2 * plain["x"]) and doubled["x"].shape == (12, 1, 8000)
+    assert doubled.lengths["x"].tolist() == plain.lengths["x"].tolist()
+
+
+def test_a_function_that_changes_the_length_decides_the_batch_s(words):
+    batch = whole_batch(words, x=Audio(seconds=1, transforms=lambda sound, rng: sound[:, ::2]))
+    assert batch["x"].shape == (12, 1, 750) and batch.lengths["x"].tolist() == list(range(200, 800, 50))
+
+
+def test_rows_of_two_dtypes_take_one_that_holds_both(words):
+    def narrow_first(sound, rng):
+        return np.full((1, 2), 7, np.uint8) if sound.shape[1] == 400 else np.full((1, 2), 300, np.int16)
+
+    assert whole_batch(words[:2], x=Audio(transforms=narrow_first))["x"][:, 0, 0].tolist() == [7, 300]
+
+
+def test_mixed_sample_rates_warn_unless_one_is_asked_for(tmp_path, recwarn):
+    write_wav(tmp_path / "a.wav", 80, rate=8000)
+    write_wav(tmp_path / "b.wav", 80, rate=16_000)
+    corpus = Corpus.scan(tmp_path)
+    whole_batch(corpus, x=Audio(sample_rate=8000))
+    assert not recwarn.list
+    with pytest.warns(UserWarning, match=r"8000 to 16000 Hz.*sample_rate=16000"):
+        assert whole_batch(corpus, x=Audio()).sample_rates["x"].tolist() == [8000, 16_000]
