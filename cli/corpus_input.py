@@ -11,6 +11,7 @@ import click
 
 from sampletables.cli.output import progress_bar
 from sampletables.errors import MediaError, printable
+from sampletables.formats import format_names
 from sampletables.pipeline.corpus.corpus import Corpus
 from sampletables.pipeline.corpus.emptiness import EmptyScanWarning, files_held
 from sampletables.pipeline.corpus.finding import is_listing_file
@@ -84,7 +85,7 @@ def require_items(corpus: Corpus, sources: Sequence[str]) -> Corpus:
         raise MediaError(lines[0] + others)
     if not len(corpus):
         held = f"; {text}" if (text := files_held(sources)) else ""
-        raise MediaError(f"{as_location(sources[0])}: holds no MP4, WAV or feature files{held}")
+        raise MediaError(f"{as_location(sources[0])}: holds no {format_names('feature')} files{held}")
     for line in lines[:_REJECTED_SHOWN]:
         click.echo(printable(f"set aside {line}"), err=True)
     if len(lines) > _REJECTED_SHOWN:

@@ -2,11 +2,14 @@
 
 import json
 import os
+import re
 from typing import Any
 
 import click
 
 from sampletables.cli.output import echo, print_table
+from sampletables.formats import recognise
+from sampletables.source import HEAD_BYTES
 from sampletables.stores.locations import as_location, is_shard
 
 # The same as the corpus's, which `info` on a media file must not pay Arrow's import to learn.
@@ -22,16 +25,17 @@ def is_corpus(path: str) -> bool:
     path = as_location(path)
     if os.path.isfile(path):
         with open(path, "rb") as file:
-            head = file.read(16)
+            head = file.read(HEAD_BYTES)
     else:
         from sampletables.stores.listing import first_bytes, is_folder, is_pattern
 
         if is_pattern(path) or is_folder(path):
             return True
-        if not (head := first_bytes(path, 16)):
+        if not (head := first_bytes(path, HEAD_BYTES)):
             return False
-    # A media file is known by its content, whatever its name; a box size or chunk size has a zero byte.
-    binary = head[:4] in (b"RIFF", b"RIFX", b"RF64", b"BW64", b"riff") or head[:1] == b"\0"
+    # A media file is known by its content, whatever its name. But text, and a shard's first member's name,
+    # may spell a signature by chance, as "the_wide.mp4" does.
+    binary = head[:1] == b"\0" or (recognise(head) and not re.match(rb"[ -~]{8}", head))
     by_name = is_shard(path) or path.lower().endswith(_LISTING_SUFFIXES)
     return head.startswith(_INDEX_MAGIC) or (by_name and not binary)
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
-from sampletables import mp4, wav
 from sampletables.cli.output import echo, progress_bar
 from sampletables.cli.suffixes import is_misnamed
 from sampletables.errors import printable
+from sampletables.formats import format_of
 from sampletables.media import Media
 
 
@@ -33,14 +33,15 @@ def refuse_existing(output: str, force: bool) -> None:
 
 def save(media: Media, output: str, force: bool, **layout: Any) -> None:
     """Write `media` in its own format, then print what the edits noted."""
+    format = format_of(media)
+    write = format.require("write", media.name)
     with usage_errors():
         if is_misnamed(output, media.format):
             raise ValueError(
                 f"{output}: {media.name} is {media.format.upper()}, and stays so; no edit converts a file. "
-                f"End the name in .{media.format}, and convert the result with FFmpeg"
+                f"End the name in {format.suffixes[0]}, and convert the result with FFmpeg"
             )
         with progress_bar(f"Writing {os.path.basename(output)}") as progress:
-            write = mp4.write if media.format == "mp4" else wav.write
             write(output, media, overwrite=force, progress=progress, **layout)
     for note in media.notes:
         echo(note)

@@ -6,15 +6,10 @@ from collections.abc import Callable
 import click
 
 from sampletables.cli.parameters import refuse_dash
+from sampletables.formats import suffixes_by_format
 
-# The first suffix of each format that we write is the one to suggest.
-_WRITTEN = {
-    "mp4": ".mp4 .m4a .m4b .m4p .m4r .m4s .m4v .mov .qt .3gp .3g2 .f4a .f4v .mj2 .isma .ismv .cmfa .cmfv",
-    "wav": ".wav .wave .w64 .rf64 .bw64 .bwf",
-    "png": ".png",
-    "arrow": ".arrow .feather .ipc",
-    "text": ".txt .csv .tsv",
-}
+# What commands write beside media. The first suffix of each is the one to suggest.
+_WRITTEN = {"png": (".png",), "arrow": (".arrow", ".feather", ".ipc"), "text": (".txt", ".csv", ".tsv")}
 _OTHERS = (
     ".aac .ac3 .aif .aifc .aiff .amr .ape .au .caf .eac3 .flac .mka .mp2 .mp3 .oga .ogg .opus .sph .wma .wv",
     ".asf .avi .flv .h264 .h265 .hevc .ivf .m2ts .m3u8 .mkv .mpd .mpeg .mpg .mts .mxf",
@@ -23,13 +18,14 @@ _OTHERS = (
     ".h5 .htk .html .json .jsonl .mlf .npy .npz .parquet .pkl .pt .xlsx .xml .yaml .yml",
     ".7z .bz2 .gz .tar .tgz .xz .zip .zst",
 )
-_KNOWN = frozenset(" ".join([*_WRITTEN.values(), *_OTHERS]).split())
 
 
 def is_misnamed(output: str, format: str) -> bool:
     """Whether the suffix is that of another format. One that we do not know promises nothing."""
     suffix = os.path.splitext(output)[1].lower()
-    return suffix in _KNOWN and suffix not in _WRITTEN[format].split()
+    promises = suffixes_by_format() | _WRITTEN
+    known = set(" ".join(_OTHERS).split()).union(*promises.values())
+    return suffix in known and suffix not in promises[format]
 
 
 def output_in(format: str) -> Callable[[click.Context, click.Parameter, str], str]:
@@ -37,7 +33,7 @@ def output_in(format: str) -> Callable[[click.Context, click.Parameter, str], st
 
     def check(ctx: click.Context, param: click.Parameter, output: str) -> str:
         if is_misnamed(output, format):
-            suffix = _WRITTEN[format].split()[0]
+            suffix = _WRITTEN[format][0]
             raise click.BadParameter(
                 f"its suffix names a format that is not written; end the name in {suffix}"
             )

@@ -5,6 +5,7 @@ import re
 import shlex
 
 from sampletables.errors import UnsupportedError
+from sampletables.formats import format_names
 from sampletables.stores.locations import is_url
 
 _REMUX = "-c copy", ".mp4"
@@ -37,7 +38,7 @@ _SIGNATURES = (
 
 def refuse_foreign(name: str, head: bytes) -> None:
     """Raise if `head` starts a format that we know by name."""
-    for pattern, format_name, (options, suffix) in _SIGNATURES:
+    for pattern, what, (options, suffix) in _SIGNATURES:
         if re.match(pattern, head, re.DOTALL):
             # Without a leading "./", FFmpeg would read "-x" as an option and "x:y" as a protocol.
             local = os.path.basename(name) if is_url(name) else name
@@ -46,4 +47,4 @@ def refuse_foreign(name: str, head: bytes) -> None:
             stem, old_suffix = os.path.splitext(local)
             output = stem + ("-converted" if old_suffix.lower() == suffix else "") + suffix
             line = f"ffmpeg -i {shlex.quote(path)} {options} {shlex.quote(output)}"
-            raise UnsupportedError(f"{name}: this is {format_name}, not MP4 or WAV; convert it with: {line}")
+            raise UnsupportedError(f"{name}: this is {what}, not {format_names()}; convert it with: {line}")

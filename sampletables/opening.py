@@ -2,11 +2,10 @@
 
 from sampletables.errors import MalformedError, UnsupportedError
 from sampletables.foreign import refuse_foreign
+from sampletables.formats import format_names, format_of, recognise
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.media import Media
-from sampletables.mp4.reader import looks_like_mp4, read_mp4
 from sampletables.source import HEAD_BYTES, SourceLike, as_source
-from sampletables.wav.reader import looks_like_wav, read_wav
 
 MediaLike = SourceLike | Media
 
@@ -19,7 +18,8 @@ def open(source: MediaLike, *, limits: Limits = DEFAULT_LIMITS) -> Media:
     media = open_damaged(source, limits=limits)
     for problem in media.problems:
         if problem.code == "table-mismatch" and media is not source:
-            raise MalformedError(f'{media.name}: {problem}; try "sampletables repair"')
+            remedy = '; try "sampletables repair"' if format_of(media).repair else ""
+            raise MalformedError(f"{media.name}: {problem}{remedy}")
     return media
 
 
@@ -32,12 +32,10 @@ def open_damaged(source: MediaLike, *, limits: Limits = DEFAULT_LIMITS) -> Media
         raise MalformedError(f"{source.name}: the file is empty")
     with source.open() as reader:
         head = reader.read(0, min(HEAD_BYTES, source.size))
-        if looks_like_mp4(head):
-            return read_mp4(reader, head, limits)
-        if looks_like_wav(head):
-            return read_wav(reader, head, limits)
+        if format := recognise(head):
+            return format.read(reader, head, limits)
     from sampletables.stores.tar import refuse_archive
 
     refuse_archive(source.name, head)
     refuse_foreign(source.name, head)
-    raise UnsupportedError(f"{source.name}: not an MP4 or WAV file (it starts with {head[:8]!r})")
+    raise UnsupportedError(f"{source.name}: not an {format_names()} file (it starts with {head[:8]!r})")

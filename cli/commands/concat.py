@@ -5,6 +5,7 @@ import click
 import sampletables as st
 from sampletables.cli.parameters import force_option, output_option
 from sampletables.cli.saving import refuse_existing, save
+from sampletables.formats import format_of
 
 
 @click.command()
@@ -21,4 +22,5 @@ def command(sources: tuple[str, ...], output: str, force: bool) -> None:
                 f"{part.name} cannot be joined to {parts[0].name}: it is {part.format.upper()}, "
                 f"not {parts[0].format.upper()}"
             )
-    save((st.mp4.concat if parts[0].format == "mp4" else st.wav.concat)(parts), output, force)
+    join = format_of(parts[0]).require("join", parts[0].name)
+    save(join(parts), output, force)

@@ -6,6 +6,7 @@ import sampletables as st
 from sampletables.cli.output import echo
 from sampletables.cli.parameters import force_option, input_argument, output_option
 from sampletables.cli.saving import refuse_existing, save
+from sampletables.formats import format_of
 
 
 @click.command()
@@ -16,7 +17,8 @@ def command(source: str, output: str, force: bool) -> None:
     """Mend keyframe flags, picture order, truncation, header durations, and WAV sizes and fact."""
     refuse_existing(output, force)
     media = st.open_damaged(source)
-    media = (st.mp4.repair if media.format == "mp4" else st.wav.repair)(media)
+    repair = format_of(media).require("repair", media.name)
+    media = repair(media)
     save(media, output, force)
     for problem in media.problems:
         echo(f"could not mend {problem}")

@@ -8,6 +8,7 @@ import sampletables as st
 from sampletables.cli.parameters import TIME, force_option, input_argument, output_option, track_option
 from sampletables.cli.saving import save, usage_errors
 from sampletables.cli.timestamps import read_timestamps
+from sampletables.formats import format_of
 
 
 def _rate(ctx: click.Context, param: click.Parameter, value: str | None) -> Fraction | None:
@@ -42,11 +43,8 @@ def command(
     if fps is None and timestamps is None and timescale is None and offset is None:
         raise click.UsageError("give --fps, --timestamps, --timescale or --offset")
     media = st.open(source)
-    if media.format != "mp4":
-        raise st.UnsupportedError(f"{media.name}: a WAV file has no timestamps to change")
+    retime = format_of(media).require("retime", media.name)
     times = None if timestamps is None else read_timestamps(timestamps)
     with usage_errors():
-        media = st.mp4.retime(
-            media, fps=fps, timestamps=times, timescale=timescale, offset=offset, track=track
-        )
+        media = retime(media, fps=fps, timestamps=times, timescale=timescale, offset=offset, track=track)
     save(media, output, force)

@@ -13,6 +13,7 @@ from sampletables.cli.output import echo
 from sampletables.cli.parameters import TIME, force_option, input_argument, output_option
 from sampletables.cli.saving import save, usage_errors
 from sampletables.errors import printable
+from sampletables.formats import format_of
 from sampletables.stores.locations import is_shard
 
 
@@ -53,11 +54,13 @@ def command(
     with usage_errors():
         if given := [name for name, value in cluster.items() if value is not None]:
             raise ValueError(f"{media.name}: is one file, so --{given[0].replace('_', '-')} does not apply")
-        if media.format == "wav":
-            if fragment or interleave or keep or drop or co64:
-                raise ValueError(f"{media.name}: a WAV file has no tracks, chunks or fragments to arrange")
+        format = format_of(media)
+        if format.select_tracks is None:
+            if format.write and (fragment or interleave or keep or drop or co64):
+                kind = format.name.upper()
+                raise ValueError(f"{media.name}: a {kind} file has no tracks, chunks or fragments to arrange")
             return save(media, output, force)
-        media = st.mp4.select_tracks(media, keep=keep or None, drop=drop)
+        media = format.select_tracks(media, keep=keep or None, drop=drop)
     save(media, output, force, **layout)
 
 

@@ -7,6 +7,7 @@ import click
 import sampletables as st
 from sampletables.cli.parameters import TIME, force_option, input_argument, output_option
 from sampletables.cli.saving import save, usage_errors
+from sampletables.formats import format_of
 
 
 @click.command()
@@ -21,8 +22,7 @@ def command(
 ) -> None:
     """Cut every track, exactly to the frame and the audio sample, with no re-encoding."""
     media = st.open(source)
+    trim = format_of(media).require("trim", media.name)
     with usage_errors():
-        media = (st.mp4.trim if media.format == "mp4" else st.wav.trim)(
-            media, start, end, keyframes=keyframes
-        )
+        media = trim(media, start, end, keyframes=keyframes)
     save(media, output, force)

@@ -8,9 +8,9 @@ import numpy as np
 
 from sampletables import opening
 from sampletables.errors import LimitError, MediaError, Problem, UnsupportedError, raise_if_outage
+from sampletables.formats import format_of
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.media import Media
-from sampletables.mp4.checks import check_bitstream, check_tables
 from sampletables.stores.locations import as_location
 from sampletables.track import Track
 
@@ -41,7 +41,9 @@ def verify_file(source: opening.MediaLike, *, deep: bool = False, limits: Limits
         name = str(getattr(source, "name", "<bytes>"))
     try:
         media = opening.open_damaged(source, limits=limits)
-        findings = [*media.problems, *(check_tables(media) if media.format == "mp4" else ())]
+        findings = list(media.problems)
+        if check := format_of(media).check:
+            findings += check(media)
         skipped: list[str] = []
         for track in media.tracks if deep else ():
             findings += _check_content(media, track, skipped)
@@ -61,7 +63,8 @@ def verify_file(source: opening.MediaLike, *, deep: bool = False, limits: Limits
 def _check_content(media: Media, track: Track, skipped: list[str]) -> Iterator[Problem]:
     if track.kind not in ("video", "audio") or not track.num_available:
         return
-    findings = list(check_bitstream(track)) if track.kind == "video" else []
+    check = format_of(media).check_video
+    findings = list(check(track)) if check and track.kind == "video" else []
     yield from findings
     if any(finding.code == "picture-order" for finding in findings):
         skipped.append(f"track {track.id} cannot be decoded until its picture order is mended")

@@ -1,0 +1,150 @@
+"""The file formats: one record for each, which says how to recognise it and what can be done with it.
+
+Nothing above this module knows one format from another. To add a format, write a function that reads it
+into a `Media`, and add its record to `FORMATS`.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sampletables import mp4, wav
+from sampletables.errors import Problem, UnsupportedError
+from sampletables.limits import Limits
+from sampletables.media import Media
+from sampletables.mp4.checks import check_bitstream, check_tables
+from sampletables.mp4.reader import looks_like_mp4, read_mp4
+from sampletables.mp4.tree import list_boxes
+from sampletables.source import Reader
+from sampletables.track import Track
+from sampletables.wav.reader import looks_like_wav, read_wav
+from sampletables.wav.tree import list_chunks
+
+# The abilities that a command cannot do without, as they end the sentence "These files cannot be ...".
+_NEEDED = {
+    "tree": "shown as boxes",
+    "write": "written",
+    "trim": "trimmed",
+    "join": "joined",
+    "repair": "repaired",
+    "retime": "retimed",
+}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Format:
+    """Only the first four fields are required. They are enough to open, scan, verify, decode and load.
+
+    An edit may return a `Media` of another format, and that format's `write` then stores it. So a format
+    with no writer of its own can still be trimmed or rewritten into MP4. Records may share their functions.
+    """
+
+    #: What `read` puts in `Media.format`. Messages give it in capitals.
+    name: str
+    #: The suffixes that a scan of a folder or shard takes, in lower case. The first is the usual one.
+    suffixes: tuple[str, ...]
+    #: Whether a file is of this format, from its first `HEAD_BYTES` bytes or all of a shorter one.
+    recognises: Callable[[bytes], bool]
+    #: Builds the tables, given those same first bytes.
+    read: Callable[[Reader, bytes, Limits], Media]
+
+    #: The depth, type, offset and size of each of the file's boxes or chunks.
+    tree: Callable[[Reader, Limits], Iterable[tuple[int, str, int, int]]] | None = None
+    #: What `verify` finds beyond `Media.problems`.
+    check: Callable[[Media], Iterable[Problem]] | None = None
+    #: What a deep `verify` finds in a video track's packets, before it decodes them.
+    check_video: Callable[[Track], Iterable[Problem]] | None = None
+
+    #: These take the arguments of `wav.write`, `wav.trim`, `wav.concat`, `wav.repair` and `mp4.retime`.
+    write: Callable[..., None] | None = None
+    trim: Callable[..., Media] | None = None
+    join: Callable[[Sequence[Media]], Media] | None = None
+    repair: Callable[[Media], Media] | None = None
+    retime: Callable[..., Media] | None = None
+    #: As `mp4.select_tracks`. The writer of its result also takes the layout options of `mp4.write`.
+    select_tracks: Callable[..., Media] | None = None
+
+    #: Further suffixes that an output may have, though a scan does not take them.
+    output_suffixes: tuple[str, ...] = ()
+    #: Whether PCM is presented just as it is stored, so that a loader may read it without the table.
+    plain_pcm: bool = False
+    #: Why an ability is absent, by its field's name, where there is more to say than that it is.
+    refusals: Mapping[str, str] = field(default_factory=dict)
+
+    def require(self, ability: str, file: str) -> Any:
+        """The function in the field named `ability`, or an error that says that `file` cannot have it."""
+        if function := getattr(self, ability):
+            return function
+        able = _either(format for format in FORMATS if getattr(format, ability))
+        reason = f"{self.name.upper()} files cannot be {_NEEDED[ability]}; convert it to {able} with FFmpeg"
+        raise UnsupportedError(f"{file}: {self.refusals.get(ability, reason)}")
+
+
+#: In the order in which they are tried. Use the functions below, which see a list that a test has changed.
+FORMATS: tuple[Format, ...] = (
+    Format(
+        name="mp4",
+        suffixes=(".mp4", ".m4v", ".m4a", ".m4b", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".ismv", ".isma"),
+        output_suffixes=(".m4p", ".m4r", ".m4s", ".f4a", ".mj2", ".cmfa", ".cmfv"),
+        recognises=looks_like_mp4,
+        read=read_mp4,
+        tree=list_boxes,
+        check=check_tables,
+        check_video=check_bitstream,
+        write=mp4.write,
+        trim=mp4.trim,
+        join=mp4.concat,
+        repair=mp4.repair,
+        retime=mp4.retime,
+        select_tracks=mp4.select_tracks,
+    ),
+    Format(
+        name="wav",
+        suffixes=(".wav", ".wave", ".bwf", ".rf64", ".w64"),
+        output_suffixes=(".bw64",),
+        recognises=looks_like_wav,
+        read=read_wav,
+        tree=list_chunks,
+        write=wav.write,
+        trim=wav.trim,
+        join=wav.concat,
+        repair=wav.repair,
+        plain_pcm=True,
+        refusals={"retime": "a WAV file has no timestamps to change"},
+    ),
+)
+
+
+def recognise(head: bytes) -> Format | None:
+    """The format of the file that starts with `head`."""
+    for format in FORMATS:
+        if format.recognises(head):
+            return format
+    return None
+
+
+def format_of(media: Media) -> Format:
+    for format in FORMATS:
+        if format.name == media.format:
+            return format
+    raise UnsupportedError(f"{media.name}: its format is {media.format!r}, not {format_names()}")
+
+
+def readable_suffixes() -> frozenset[str]:
+    """The suffixes that a scan takes."""
+    return frozenset(suffix for format in FORMATS for suffix in format.suffixes)
+
+
+def suffixes_by_format() -> dict[str, tuple[str, ...]]:
+    """Every suffix that promises a format, under the format's name."""
+    return {format.name: format.suffixes + format.output_suffixes for format in FORMATS}
+
+
+def format_names(*others: str) -> str:
+    """For a message: "MP4 or WAV", or with "feature" as another, "MP4, WAV or feature"."""
+    return _either(FORMATS, *others)
+
+
+def _either(formats: Iterable[Format], *others: str) -> str:
+    *names, last = *(format.name.upper() for format in formats), *others
+    return f"{', '.join(names)} or {last}" if names else last
