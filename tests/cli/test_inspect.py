@@ -79,9 +79,10 @@ BAD_FILES = {
 def test_a_bad_file_gets_one_line_and_status_1(command, cause, tmp_path):
     if BAD_FILES[cause] is not None:
         (tmp_path / "bad.mp4").write_bytes(BAD_FILES[cause])
-    options = [] if command in ("info", "samples") else ["-o", tmp_path / "out.mp4"]
+    output = tmp_path / ("out.png" if command == "plot" else "out.mp4")
+    options = [] if command in ("info", "samples") else ["-o", output]
     result = run(command, tmp_path / "bad.mp4", *options, *["--fps", 25] * (command == "retime"))
-    assert result.exit_code == 1 and not (tmp_path / "out.mp4").exists()
+    assert result.exit_code == 1 and not output.exists()
     assert result.stderr.count("\n") == 1 and "bad.mp4" in result.stderr and cause in result.stderr
 
 
