@@ -30,7 +30,7 @@ def describe_features(source: Source, default_period: float) -> Row:
     }
 
 
-def describe_media(media: Media) -> Row:
+def describe_media(media: Media, *, plain_pcm: bool = False) -> Row:
     video, audio = media.video, media.audio
     tracks = [track for track in (video, audio) if track is not None]
     if not tracks:
@@ -47,7 +47,7 @@ def describe_media(media: Media) -> Row:
             "audio_codec": audio.codec,
             "audio_start": float(audio.start),
         }
-        if media.format == "wav":
+        if plain_pcm:
             row["pcm_offset"] = _pcm_offset(audio)
     return row
 

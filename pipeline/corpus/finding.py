@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from sampletables.atomic import StrPath
+from sampletables.formats import readable_suffixes
 from sampletables.media import Media
 from sampletables.pipeline.corpus.feature_files import FEATURE_SUFFIXES
 from sampletables.pipeline.corpus.manifest import MANIFEST_SUFFIXES, list_manifest
@@ -27,12 +28,8 @@ Scannable = StrPath | Media | Iterable[StrPath | Media]
 Chooser = Callable[[Sequence[str], list[tuple[str, str]]], Iterable[str]]
 
 SCRIPT_SUFFIX = ".scp"
-READABLE_SUFFIXES = frozenset(
-    {".mp4", ".m4v", ".m4a", ".m4b", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".ismv", ".isma"}
-    | {".wav", ".wave", ".bwf", ".rf64", ".w64"}
-)
-# We read none of these others, but a scan that sets them aside with the remedy beats one that omits them.
-MEDIA_SUFFIXES = READABLE_SUFFIXES | frozenset(
+# We read none of these, but a scan that sets them aside with the remedy beats one that omits them.
+_FOREIGN_SUFFIXES = frozenset(
     {".webm", ".mkv", ".avi", ".ogg", ".ogv", ".opus", ".mp3", ".flac", ".aac", ".aif", ".aiff"}
 )
 _BESIDE_MEDIA = "lies beside media files, which may be its own, unpacked; to read it, name it as a source"
@@ -40,6 +37,11 @@ _BESIDE_MEDIA = "lies beside media files, which may be its own, unpacked; to rea
 
 def suffix_of(path: str) -> str:
     return os.path.splitext(path)[1].lower()
+
+
+def media_suffixes() -> frozenset[str]:
+    """The suffixes of the files that a scan opens."""
+    return readable_suffixes() | _FOREIGN_SUFFIXES
 
 
 def is_listing_file(path: str) -> bool:
@@ -58,14 +60,16 @@ def reusable(source: Scannable) -> Scannable:
 
 def _items_among(files: Sequence[str], set_aside: list[tuple[str, str]]) -> Iterable[str]:
     """Feature files that lie beside media or shards describe them, and are items only where there is none."""
-    unread = [file for file in files if suffix_of(file) in UNREAD_SUFFIXES]
+    readable, media = readable_suffixes(), media_suffixes()
+    unread_suffixes = UNREAD_SUFFIXES - readable
+    unread = [file for file in files if suffix_of(file) in unread_suffixes]
     set_aside += zip(unread, map_locations(why_file_is_unread, unread), strict=True)
     shards = list(filter(is_shard, files))
-    if any(suffix_of(file) in READABLE_SUFFIXES for file in files):
+    if any(suffix_of(file) in readable for file in files):
         set_aside += [(shard, _BESIDE_MEDIA) for shard in shards]
         shards = []
-    has_media = shards or any(suffix_of(file) in MEDIA_SUFFIXES for file in files)
-    suffixes = MEDIA_SUFFIXES if has_media else FEATURE_SUFFIXES
+    has_media = shards or any(suffix_of(file) in media for file in files)
+    suffixes = media if has_media else FEATURE_SUFFIXES
     return itertools.chain(shards, (file for file in files if suffix_of(file) in suffixes))
 
 
@@ -127,7 +131,7 @@ def _list_all(sources: Iterable[StrPath | Media], root: str | None, choose: Choo
 
 def _is_named_as_file(url: str) -> bool:
     """Spares a long list of URLs a request for each."""
-    return suffix_of(url) in MEDIA_SUFFIXES or suffix_of(url) in FEATURE_SUFFIXES or is_shard(url)
+    return suffix_of(url) in media_suffixes() or suffix_of(url) in FEATURE_SUFFIXES or is_shard(url)
 
 
 def _unwritten_path(media: Media) -> str:

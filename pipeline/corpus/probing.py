@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from sampletables.errors import LimitError, MediaError, raise_if_outage
+from sampletables.formats import format_of
 from sampletables.limits import Limits
 from sampletables.media import Media
 from sampletables.opening import open as open_media
@@ -78,7 +79,8 @@ def describe_file(source: Stored, path: str, part: Part) -> tuple[Row, Media | N
     if part.features_only or suffix_of(path) in FEATURE_SUFFIXES:
         return {**BLANK_ITEM, **describe_features(source, part.frame_period), "path": path}, None
     media = open_media(source, limits=part.limits)
-    return {**BLANK_ITEM, **describe_media(media), "path": path}, media
+    row = describe_media(media, plain_pcm=format_of(media).plain_pcm)
+    return {**BLANK_ITEM, **row, "path": path}, media
 
 
 def rejection(path: str, location: str, error: Exception) -> Rejected:
@@ -115,7 +117,7 @@ class _Prober:
                 stamp = bad[0]
                 raise MediaError(bad[1])
             if (media := part.unwritten.get(path)) is not None:
-                whole = {**BLANK_ITEM, **describe_media(media), "pcm_offset": 0, "path": path}
+                whole = {**BLANK_ITEM, **describe_media(media), "path": path}
             else:
                 stamp = take_stamp(source := source_at(location))
                 whole, media = describe_file(source, path, part)

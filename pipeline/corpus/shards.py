@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from sampletables.errors import MalformedError, MediaError, UnsupportedError
+from sampletables.formats import format_names
 from sampletables.pipeline.corpus import schema
 from sampletables.pipeline.corpus.catalog import Rejected
 from sampletables.pipeline.corpus.describing import Row
 from sampletables.pipeline.corpus.feature_files import FEATURE_SUFFIXES
-from sampletables.pipeline.corpus.finding import MEDIA_SUFFIXES, suffix_of
+from sampletables.pipeline.corpus.finding import media_suffixes, suffix_of
 from sampletables.pipeline.corpus.label_files import LABEL_SUFFIXES, LabelFiles, label_columns
 from sampletables.pipeline.corpus.probing import Part, Probed, describe_file, rejection
 from sampletables.pipeline.corpus.stamp import take_stamp
@@ -55,11 +56,11 @@ class _ShardProber:
         self._labels = LabelFiles()
 
     def read(self, shard: Stored) -> None:
-        features = []
+        features, media = [], media_suffixes()
         with shard.open() as reader:
             archive = Archive(reader)
             for member in visible_members(archive):
-                if (suffix := suffix_of(member.name)) in MEDIA_SUFFIXES:
+                if (suffix := suffix_of(member.name)) in media:
                     self._add(shard, member, archive.head_of(member))
                 elif suffix in LABEL_SUFFIXES:
                     self._labels.add(archive, member)
@@ -72,7 +73,7 @@ class _ShardProber:
         for member in () if self._outcomes else features:
             self._add(shard, member, b"")
         if not self._outcomes:
-            raise UnsupportedError("holds no MP4, WAV or feature files")
+            raise UnsupportedError(f"holds no {format_names('feature')} files")
 
     def _add(self, shard: Stored, member: Member, head: bytes) -> None:
         path = f"{self._path}/{member.name}"

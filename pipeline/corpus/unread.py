@@ -2,6 +2,7 @@
 
 from sampletables.errors import UnsupportedError, raise_if_outage
 from sampletables.foreign import refuse_foreign
+from sampletables.formats import format_names
 from sampletables.source import HEAD_BYTES
 from sampletables.stores.listing import first_bytes
 
@@ -19,7 +20,7 @@ def why_unread(name: str, head: bytes) -> str:
         refuse_foreign(name, head)
     except UnsupportedError as error:
         return str(error).removeprefix(f"{name}: ")
-    return "is not named as an MP4 or WAV file; convert it with ffmpeg, or rename it if it is one"
+    return f"is not named as an {format_names()} file; convert it with ffmpeg, or rename it if it is one"
 
 
 def why_file_is_unread(location: str) -> str:

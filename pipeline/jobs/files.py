@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from sampletables.atomic import StrPath
 from sampletables.errors import UnsupportedError
+from sampletables.formats import format_names, readable_suffixes
 from sampletables.pipeline.corpus.corpus import Corpus
-from sampletables.pipeline.corpus.finding import READABLE_SUFFIXES, find, is_listing_file, suffix_of
+from sampletables.pipeline.corpus.finding import find, is_listing_file, suffix_of
 from sampletables.pipeline.corpus.index import is_index
 from sampletables.pipeline.corpus.request import Listing, Request, locate
 from sampletables.pipeline.corpus.scanning import spans_of
@@ -51,7 +52,7 @@ def list_files(files: Files, root: StrPath | None, without: str | None = None) -
     entries += [Entry(locate(listing.root, path), path, obstacle=why) for path, why in listing.set_aside]
     if not entries:
         raise UnsupportedError(
-            f"{', '.join(given[:3]) or 'the list'}: there are no MP4 or WAV files under it"
+            f"{', '.join(given[:3]) or 'the list'}: there are no {format_names()} files under it"
         )
     relative = not any(map(os.path.isabs, given))
     entries = [entry._replace(name=_name(entry.location, relative)) for entry in entries]
@@ -76,7 +77,8 @@ def _listing_of(corpus: Corpus) -> Listing:
 
 
 def _readable(files: Sequence[str], set_aside: list[tuple[str, str]]) -> list[str]:
-    return [file for file in files if suffix_of(file) in READABLE_SUFFIXES or is_shard(file)]
+    readable = readable_suffixes()
+    return [file for file in files if suffix_of(file) in readable or is_shard(file)]
 
 
 def _name(location: str, relative: bool) -> str:

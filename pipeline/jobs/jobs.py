@@ -99,7 +99,7 @@ class Jobs:
         root: StrPath | None = None,
         limits: Limits = DEFAULT_LIMITS,
     ) -> list[Report] | None:
-        """A report for each MP4 and WAV file of a corpus, or of anything that can be scanned."""
+        """A report for each media file of a corpus, or of anything that can be scanned."""
         return run_verify(self._runner, list_files(files, root), deep, limits)
 
     def rewrite(

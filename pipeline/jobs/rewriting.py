@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
-from sampletables import mp4, opening, wav
+from sampletables import opening
 from sampletables.atomic import atomic_output
 from sampletables.errors import MediaError, UnsupportedError
+from sampletables.formats import format_of, readable_suffixes
 from sampletables.limits import Limits
-from sampletables.pipeline.corpus.finding import READABLE_SUFFIXES, suffix_of
+from sampletables.pipeline.corpus.finding import suffix_of
 from sampletables.pipeline.corpus.probing import rejection
 from sampletables.pipeline.jobs.files import Entry
 from sampletables.pipeline.jobs.running import Runner
@@ -61,17 +62,17 @@ class Settings:
 
     def write(self, source: Source, output: str) -> None:
         media = opening.open(source, limits=self.limits)
+        layout = {}
+        if select_tracks := format_of(media).select_tracks:
+            media = select_tracks(media, keep=self.keep, drop=self.drop)
+            layout = {
+                "fragment_seconds": self.fragment_seconds,
+                "interleave_seconds": self.interleave_seconds,
+                "force_co64": self.force_co64,
+            }
+        write = format_of(media).require("write", media.name)
         os.makedirs(os.path.dirname(output), exist_ok=True)
-        if media.format == "wav":
-            wav.write(output, media)
-            return
-        mp4.write(
-            output,
-            mp4.select_tracks(media, keep=self.keep, drop=self.drop),
-            fragment_seconds=self.fragment_seconds,
-            interleave_seconds=self.interleave_seconds,
-            force_co64=self.force_co64,
-        )
+        write(output, media, **layout)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,7 +129,7 @@ class RewriteTask:
                 source = shard.part(
                     member.offset, member.size, f"{name}/{member.name}", archive.head_of(member)
                 )
-                if suffix_of(member.name) in READABLE_SUFFIXES and "/." not in "/" + member.name:
+                if suffix_of(member.name) in readable_suffixes() and "/." not in "/" + member.name:
                     result = Rewritten(source.name, f"{output}/{member.name}", "written")
                     try:
                         self.settings.write(source, temporary := os.path.join(scratch, "member"))

@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Iterator
 
 from sampletables.errors import MediaError, Problem, UnsupportedError
+from sampletables.formats import readable_suffixes
 from sampletables.limits import Limits
-from sampletables.pipeline.corpus.finding import READABLE_SUFFIXES, suffix_of
+from sampletables.pipeline.corpus.finding import suffix_of
 from sampletables.pipeline.corpus.pools import map_locations
 from sampletables.pipeline.corpus.probing import rejection
 from sampletables.pipeline.corpus.shards import visible_members
@@ -53,7 +54,7 @@ class VerifyTask:
                 archive = Archive(reader)
                 for member in visible_members(archive):
                     name = f"{entry.name}/{member.name}"
-                    if suffix_of(name) not in READABLE_SUFFIXES:
+                    if suffix_of(name) not in readable_suffixes():
                         continue
                     if member.obstacle:
                         yield Report(name, (Problem("unsupported", "file", member.obstacle),))
