@@ -16,7 +16,7 @@ from sampletables.errors import printable
 from sampletables.media import Media
 from sampletables.pipeline.corpus import schema
 from sampletables.pipeline.corpus.columns import Columns, Slice
-from sampletables.pipeline.corpus.request import locate
+from sampletables.pipeline.corpus.paths import location_of
 from sampletables.stores.locations import Access, is_url
 
 # What makes two corpora the same to a saved state. Labels may be corrected and files moved.
@@ -33,7 +33,12 @@ def this_release() -> str:
 
 
 class Rejected(NamedTuple):
-    """Something that was set aside, and why."""
+    """A file or item that was set aside, as listed in `Corpus.rejected`.
+
+    Attributes:
+        path: Its path, relative to the corpus's root if it lies under it.
+        reason: Why it is no item, with the remedy where there is one.
+    """
 
     path: str
     reason: str
@@ -41,8 +46,11 @@ class Rejected(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Catalog:
+    """The inside of a `Corpus`, which the later stages read: its table, and where the files are."""
+
     table: pa.Table
     root: str
+    # The root when the files' times were taken. It differs once the corpus has moved.
     indexed_root: str
     rejected: tuple[Rejected, ...] = ()
     # The size and time of each file that was set aside for its content, so that it is not read again.
@@ -58,18 +66,19 @@ class Catalog:
     # Set only while the table is exactly that of a stored index.
     stored_fingerprint: str | None = None
     index_path: str | None = None
-    release: Callable[[], None] | None = None
+    # Drops the pages of a large mapped table from this process.
+    drop_pages: Callable[[], None] | None = None
 
     def __len__(self) -> int:
         return len(self.table)
 
     def __getstate__(self) -> dict[str, Any]:
-        cached = ("columns", "_aids", "release")
+        cached = ("columns", "_aids", "drop_pages")
         return {name: value for name, value in vars(self).items() if name not in cached}
 
     @cached_property
     def columns(self) -> Columns:
-        return Columns(self.table, self.release)
+        return Columns(self.table, self.drop_pages)
 
     @property
     def visible(self) -> pa.Table:
@@ -90,7 +99,7 @@ class Catalog:
 
     def derive(self, table: pa.Table, **changes: Any) -> "Catalog":
         """A catalog of other rows or columns, which remembers this one's classes."""
-        stored = {"stored_fingerprint": None, "index_path": None, "release": None}
+        stored = {"stored_fingerprint": None, "index_path": None, "drop_pages": None}
         own = {"table": table, "remembered": self.vocabularies, "origin": DERIVED}
         return replace(self, **{**own, **stored, **changes})
 
@@ -108,17 +117,23 @@ class Catalog:
         if (column := self.column_named(name)) not in schema.source_columns(self.table):
             raise ValueError(f"the column {name!r} holds no files; add them with corpus.join(..., name=)")
         table = schema.source_table(self.table[column])
-        shared: dict[str, Any] = {"unwritten": self.unwritten, "access": self.access, "release": self.release}
-        return Catalog(table, self.root, self.indexed_root, **shared)
+        return Catalog(
+            table,
+            self.root,
+            self.indexed_root,
+            unwritten=self.unwritten,
+            access=self.access,
+            drop_pages=self.drop_pages,
+        )
 
     def locate(self, path: str) -> str:
         """What to open for a stored path."""
-        return locate(self.root, path, self.access)
+        return location_of(self.root, path, self.access)
 
     def describe(self, item: int) -> str:
         """An item, as an error names it."""
         key, path = (self.table[name][item].as_py() for name in ("key", "path"))
-        return f"{locate(self.root, path)} (item {item}, key {key!r})"
+        return f"{location_of(self.root, path)} (item {item}, key {key!r})"
 
     def vocabulary(self, name: str) -> list[Any]:
         """The distinct labels of a column, those of dropped rows included."""
@@ -132,17 +147,22 @@ class Catalog:
             kind = _leaves(self.table[name].slice(0, 0)).type
             if kind == pa.string() or pa.types.is_integer(kind):
                 values = _distinct(self.table[name])
-                found.update({name: values.to_pylist()} if values.nbytes <= _REMEMBERED_BYTES else {})
+                if values.nbytes <= _REMEMBERED_BYTES:
+                    found[name] = values.to_pylist()
         return found
 
     @cached_property
     def fingerprint(self) -> str:
         if self.stored_fingerprint:
             return self.stored_fingerprint
-        fingerprint = Fingerprint()
-        for part in self.columns.slices():
-            fingerprint.update(part.table)
-        return fingerprint.hexdigest()
+        # Paths and numbers are hashed apart, so that it makes no difference where the slices end.
+        paths, numbers = hashlib.sha256(), hashlib.sha256()
+        for rows in self.columns.slices():
+            for chunk in rows.table["path"].chunks:
+                paths.update("".join(f"{path}\0" for path in chunk.to_pylist()).encode())
+            values = np.stack([rows[name] for name in (*_IDENTITY, "checksum")], axis=1)
+            numbers.update(values.astype("<i8", copy=False).data)
+        return hashlib.sha256(paths.digest() + numbers.digest()).hexdigest()[:32]
 
     def aid(self, name: str) -> Columns:
         """A table that has the column `BY_LENGTH` or `NEW_FILE`: the index's own if it stores them."""
@@ -163,23 +183,6 @@ class Catalog:
         new_file = np.ones(len(self), np.int8)
         new_file[1:] = pc.not_equal(paths[1:], paths[:-1]).to_numpy() if len(self) > 1 else []
         return new_file
-
-
-class Fingerprint:
-    """A hash of the items and their order, which is the same however the rows are fed to it."""
-
-    def __init__(self) -> None:
-        self._texts, self._numbers = hashlib.sha256(), hashlib.sha256()
-
-    def update(self, table: pa.Table) -> None:
-        for chunk in table["path"].chunks:
-            self._texts.update("".join(f"{path}\0" for path in chunk.to_pylist()).encode())
-        part = Slice(table)
-        numbers = np.stack([part[name] for name in (*_IDENTITY, "checksum")], axis=1)
-        self._numbers.update(numbers.astype("<i8", copy=False).data)
-
-    def hexdigest(self) -> str:
-        return hashlib.sha256(self._texts.digest() + self._numbers.digest()).hexdigest()[:32]
 
 
 def _leaves(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -35,10 +35,10 @@ class Spread:
 
 
 class Columns:
-    """`release` drops the mapped pages of a large index from this process, not from the page cache."""
+    """`drop_pages` drops the mapped pages of a large index from this process, not from the page cache."""
 
-    def __init__(self, table: pa.Table, release: Callable[[], None] | None = None) -> None:
-        self._table, self._release = table, release
+    def __init__(self, table: pa.Table, drop_pages: Callable[[], None] | None = None) -> None:
+        self._table, self._drop_pages = table, drop_pages
         self._chunks: dict[str, tuple[list[pa.Array], Ints]] = {}
         self._views: dict[str, list[NDArray[Any]]] = {}
         self._spreads: dict[str, Spread] = {}
@@ -74,8 +74,8 @@ class Columns:
         """The whole table, a bounded number of rows at a time."""
         for first in range(0, len(self._table), _SLICE_ROWS):
             yield Slice(self._table.slice(first, _SLICE_ROWS), first)
-            if self._release:
-                self._release()
+            if self._drop_pages:
+                self._drop_pages()
 
     def spread(self, name: str) -> Spread:
         if name not in self._spreads:
@@ -98,7 +98,9 @@ class Columns:
     def _pieces(self, name: str, ids: Ints) -> Iterator[tuple[int, slice | Ints, Ints]]:
         """(chunk, positions in `ids`, rows of the chunk). Arrow's own `take` would first join the chunks."""
         chunks, edges = self._chunks_of(name)
-        scattered = self._release and len(ids) > _TAKE_ROWS and np.ptp(ids) > max(_SLICE_ROWS, 2 * len(ids))
+        scattered = (
+            self._drop_pages and len(ids) > _TAKE_ROWS and np.ptp(ids) > max(_SLICE_ROWS, 2 * len(ids))
+        )
         size = _TAKE_ROWS if scattered else max(len(ids), 1)
         for first in range(0, len(ids), size):
             some = np.ascontiguousarray(ids[first : first + size], np.int64)
@@ -109,8 +111,8 @@ class Columns:
                 for chunk in np.unique(holders).tolist():
                     rows = np.flatnonzero(holders == chunk)
                     yield chunk, first + rows, some[rows] - edges[chunk]
-            if self._release:
-                self._release()
+            if self._drop_pages:
+                self._drop_pages()
 
 
 class Slice:

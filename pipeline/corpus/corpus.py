@@ -4,7 +4,6 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import ExitStack, closing
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -15,21 +14,11 @@ from numpy.typing import ArrayLike
 from sampletables.atomic import StrPath
 from sampletables.errors import MediaError
 from sampletables.limits import DEFAULT_LIMITS, Limits
-from sampletables.pipeline.corpus import (
-    finding,
-    index,
-    joining,
-    merging,
-    scanning,
-    schema,
-    splitting,
-    subsets,
-)
+from sampletables.pipeline.corpus import clips, index, join, schema, subsets
 from sampletables.pipeline.corpus.catalog import Catalog, Rejected
-from sampletables.pipeline.corpus.emptiness import warn_if_empty
-from sampletables.pipeline.corpus.item import Item
-from sampletables.pipeline.corpus.origin import origin_of
-from sampletables.pipeline.corpus.pools import as_finished, threads_on_demand
+from sampletables.pipeline.corpus.scan import Labels, Scan, require_labels
+from sampletables.pipeline.corpus.schema import Item
+from sampletables.pipeline.corpus.sources import Scannable
 from sampletables.pipeline.corpus.summary import summarize
 from sampletables.pipeline.settings import require_choice, require_int, require_positive
 from sampletables.stores.locations import as_location, with_access
@@ -38,7 +27,11 @@ _ITEMS_AT_ONCE = 4096
 
 
 class Corpus:
-    """An immutable table of items. Make one with `scan` or `load`; each method returns a new one."""
+    """A table with a row for each item: a file or a segment of one, its exact lengths, and your columns.
+
+    Make one with `scan` or `load`. It never changes; each method returns a new one. `corpus[i]` is an `Item`,
+    a slice or a list of ids gives a corpus, and `a + b` has the items of both.
+    """
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
@@ -46,63 +39,87 @@ class Corpus:
     @classmethod
     def scan(
         cls,
-        source: finding.Scannable,
+        source: Scannable,
         *,
-        labels: merging.Labels = "folder",
+        labels: Labels = "folder",
         root: StrPath | None = None,
         previous: "Corpus | StrPath | None" = None,
         frame_period: float = 0.01,
         workers: int = 8,
         executor: Executor | None = None,
-        progress: scanning.Progress | None = None,
+        progress: Callable[[int, int], None] | None = None,
         limits: Limits = DEFAULT_LIMITS,
     ) -> "Corpus":
-        """Index a folder, a pattern, a tar shard, a manifest, a script list, or a list of paths and edits.
+        """Index media or feature files from their headers. A bad file is set aside in `rejected`.
 
-        Any of them may be a URL.
-        `labels` fills the column "label" with each file's folder name, unless a manifest has that column,
-        or with a function of its `Path`, which may return a dict of columns. Files that have not changed
-        since `previous` are not read. `frame_period` is that of `.npy` features, in seconds. Files are read
-        by `executor`, or by `workers` threads if storage is slow, while `progress(done, total)` is called.
+        Args:
+            source: A folder, a pattern, a file, a tar shard, a manifest, a script list or a saved index, any
+                of which may be a URL. Or a list of files, folders, patterns, shards and `Media` values.
+            labels: "folder" fills the column "label" with the name of each file's folder, unless a manifest
+                or shard has that column. A function of the file's `Path` returns a label, or a dict of
+                columns. None adds nothing.
+            root: Where relative paths start. By default, the folder of a manifest or script list, or else the
+                deepest folder that holds every source.
+            previous: An earlier corpus or its index. Files that have not changed since are not read again.
+            frame_period: The seconds between the frames of `.npy` features.
+            workers: How many threads read the files if storage proves slow.
+            executor: Reads the files in place of those threads.
+            progress: Called with (done, total) as files are finished.
+            limits: What a file may ask of the reader.
+
+        Returns:
+            The corpus. A folder's files are sorted, and a list or manifest keeps its order.
+
+        Raises:
+            FileNotFoundError: The source does not exist, or a pattern matches nothing.
+            MediaError: A manifest, script list or index cannot be read, or a store keeps failing.
+            ValueError: A setting is impossible.
         """
         require_int("workers", workers, 0)
-        merging.require_labels(labels)
+        require_labels(labels)
         if isinstance(source, str | os.PathLike) and index.is_index(source):
             return cls.load(source, root=root)
         earlier = previous._catalog if isinstance(previous, Corpus) else previous
-        source = finding.reusable(source)
-        parts = scanning.Parts(finding.find(source, root), earlier, frame_period, limits)
-        results, done = {}, 0
-        with ExitStack() as stack:
-            if executor is None and workers > 1:
-                executor = stack.enter_context(threads_on_demand(workers))
-            finished = stack.enter_context(closing(as_finished(scanning.probe_part, parts, executor)))
-            for number, probed in finished:
-                results[number], done = probed, done + len(parts.spans[number])
-                if progress:
-                    progress(done, len(parts.listing.requests))
-        merger = merging.Merger(parts, results.__getitem__, labels)
-        origin = origin_of(finding.sources_of(source), parts.listing.root, labels, frame_period, limits)
-        catalog = merger.catalog(pa.concat_tables(merger.tables()).combine_chunks(), origin)
-        warn_if_empty(catalog, source)
-        return cls(catalog)
+        return cls(Scan(source, root, labels, earlier, frame_period, limits).run(executor, workers, progress))
 
     @classmethod
     def load(cls, path: StrPath, *, root: StrPath | None = None) -> "Corpus":
-        """Map a saved index. Give `root` if the files have moved and the index has not moved with them."""
+        """Open a saved index, by mapping it into memory.
+
+        Args:
+            path: The index, which may be a URL.
+            root: Where the files are now, if they have moved and the index has not moved with them.
+
+        Returns:
+            The corpus that was saved.
+
+        Raises:
+            MalformedError: The file is no index, or is damaged.
+            UnsupportedError: The index is of a later version than this release reads.
+        """
         return cls(index.load_index(as_location(path), None if root is None else as_location(root)))
 
     def save(self, path: StrPath, *, overwrite: bool = True) -> None:
-        """Write the index, atomically, as one Arrow IPC file."""
+        """Write the index, atomically, as one Arrow IPC file.
+
+        Args:
+            path: The local file to write.
+            overwrite: Whether to replace a file that exists.
+
+        Raises:
+            FileExistsError: The file exists, and `overwrite` is false.
+            ValueError: An item is an edit that has not been written.
+        """
         index.save_index(self._catalog, as_location(path), overwrite=overwrite)
 
     @property
     def root(self) -> str:
+        """The folder or URL from which the relative paths in `table` and `rejected` start."""
         return self._catalog.root
 
     @property
     def table(self) -> pa.Table:
-        """The items as Arrow. Paths are relative to `root`."""
+        """The items as an Arrow table. The paths of files under `root` are relative to it."""
         return self._catalog.visible
 
     @property
@@ -112,16 +129,33 @@ class Corpus:
 
     @property
     def fingerprint(self) -> str:
-        """Identifies the files, their segments and their order; not the root, and not the labels."""
+        """A hash of the files, their segments and their order; not of the root, the keys or the labels."""
         return self._catalog.fingerprint
 
     def column(self, name: str) -> list[Any]:
-        """One value for each item."""
+        """List a column's value for each item.
+
+        Args:
+            name: A built-in column, or one of yours. "path" gives full paths.
+
+        Raises:
+            ValueError: There is no such column.
+        """
         values: list[Any] = self._catalog.table[self._catalog.column_named(name)].to_pylist()
         return list(map(self._catalog.locate, values)) if name == "path" else values
 
     def summary(self, by: str | None = None) -> dict[str, Any]:
-        """Totals and spreads as plain JSON; with `by`, also under "groups" for each value of that column."""
+        """Total the items, files, frames, samples and hours, and tally the lengths, rates and codecs.
+
+        Args:
+            by: A column. The same figures are then given under "groups" for each of its values.
+
+        Returns:
+            A dict of plain JSON values.
+
+        Raises:
+            ValueError: There is no such column, or it holds no plain values.
+        """
         return summarize(self._catalog, by)
 
     def filter(
@@ -130,7 +164,18 @@ class Corpus:
         /,
         **equal: object,
     ) -> "Corpus":
-        """The items that pass a function, an Arrow expression or a mask, and whose columns equal `equal`."""
+        """Keep the items that pass a condition.
+
+        Args:
+            condition: A function of an `Item`, an Arrow expression, or a bool for each item.
+            **equal: By column, the value that an item must have, or a list of those that it may have.
+
+        Returns:
+            Those items. They remember the others' labels, so that classes keep their numbers.
+
+        Raises:
+            ValueError: A mask has the wrong length or type, a column is unknown, or a value does not suit it.
+        """
         table = self.table
         if isinstance(condition, pc.Expression):
             table = table.filter(condition)
@@ -146,26 +191,60 @@ class Corpus:
     def partition(
         self, test: float = 0.1, *, by: str | None = None, seed: int = 0
     ) -> tuple["Corpus", "Corpus"]:
-        """(train, test), holding out about the share `test`. Items with one `by`, or file, stay together."""
+        """Divide the items into a training set and a test set.
+
+        Args:
+            test: About what share of the items to hold out, between 0 and 1.
+            by: Items with the same value in this column stay together. By default, those of one file do.
+            seed: Decides which are held out.
+
+        Returns:
+            (train, test). Neither is empty.
+
+        Raises:
+            ValueError: The share is impossible, an item has no value of `by`, or there are not two groups.
+        """
         train, held_out = subsets.partition(self._catalog, test, by, seed)
         return Corpus(train), Corpus(held_out)
 
     def concat(self: "Corpus | Iterable[Corpus]", *others: "Corpus") -> "Corpus":
-        """The items of each corpus in turn: `a.concat(b)`, `Corpus.concat([a, b])` or `a + b`."""
+        """Put corpora end to end, as `a.concat(b)`, `Corpus.concat([a, b])` or `a + b`.
+
+        Args:
+            *others: The corpora that follow this one.
+
+        Returns:
+            The items of each in turn. A column that one lacks is null there.
+
+        Raises:
+            ValueError: There are no corpora, or a column's types do not agree.
+        """
         corpora = [*([self] if isinstance(self, Corpus) else self), *others]
         return Corpus(subsets.concatenate([corpus._catalog for corpus in corpora]))
 
     def split(
         self, *, frames: int | None = None, seconds: float | None = None, keep_tail: bool = False
     ) -> "Corpus":
-        """Make an item of every whole clip of `frames` or `seconds`, and with `keep_tail` of what is left."""
+        """Cut every item into clips of one length.
+
+        Args:
+            frames: The length in video frames or stored feature frames. An item with neither is set aside.
+            seconds: The length in seconds, in place of `frames`.
+            keep_tail: Whether what is left after the last whole clip makes a shorter one.
+
+        Returns:
+            An item for each clip, whose key ends in `#0`, `#1` and so on.
+
+        Raises:
+            ValueError: Both lengths or neither are given, no item has frames, or there are too many clips.
+        """
         if (frames is None) == (seconds is None):
             raise ValueError("split needs either frames= or seconds=")
         if seconds is None:
             require_int("frames", frames)
         else:
             require_positive("seconds", seconds)
-        return Corpus(splitting.split(self._catalog, frames, seconds, keep_tail))
+        return Corpus(clips.split(self._catalog, frames, seconds, keep_tail))
 
     def join(
         self,
@@ -175,24 +254,35 @@ class Corpus:
         name: str | None = None,
         unmatched: Literal["error", "drop"] = "error",
     ) -> "Corpus":
-        """Add the columns of a manifest, table or dict, or one column `name` of an MLF or of further files.
+        """Add columns from another source, matched by key. One replaces a column of the same name.
 
-        Further files are a corpus, a folder or a script list; a stream reads them with `source=name`.
-        An item without a match is an error, or is dropped and listed in `rejected`.
+        Args:
+            source: A manifest, an Arrow table or a dict by key, which adds its columns. Or an MLF, which adds
+                one. Or a corpus, folder or script list, whose files a stream then reads by `name`.
+            on: The column to match. Under "key", a source may also give an item's path or bare file name.
+            name: The new column's name. By default it is "label" for a dict of plain values, "alignment" for
+                an MLF and "features" for feature files. Media files need one.
+            unmatched: Whether an item with no match is an "error", or is to "drop" into `rejected`.
+
+        Returns:
+            The items with the new columns.
+
+        Raises:
+            ValueError: An item has no match, or the source lacks the column `on` or has a key twice.
         """
         require_choice("unmatched", unmatched, ("error", "drop"))
         on = self._catalog.column_named(on)
-        if isinstance(source, str | os.PathLike) and not joining.is_table_file(as_location(source)):
+        if isinstance(source, str | os.PathLike) and not join.is_table_file(as_location(source)):
             source = Corpus.scan(source, labels=None)
         if isinstance(source, Corpus):
-            joinable = joining.from_catalog(source._catalog, self.root, on, name)
+            joinable = join.from_catalog(source._catalog, self.root, on, name)
         elif isinstance(source, Mapping):
-            joinable = joining.from_mapping(source, name)
+            joinable = join.from_mapping(source, name)
         elif isinstance(source, str | os.PathLike):
-            joinable = joining.from_file(as_location(source), on, name)
+            joinable = join.from_file(as_location(source), on, name)
         else:
-            joinable = joining.from_table(pa.table(source), on)
-        return Corpus(joining.join(self._catalog, joinable, on, drop=unmatched == "drop"))
+            joinable = join.from_table(pa.table(source), on)
+        return Corpus(join.join(self._catalog, joinable, on, drop=unmatched == "drop"))
 
     def __len__(self) -> int:
         return len(self._catalog)
@@ -225,7 +315,7 @@ class Corpus:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Another process maps a large index for itself, instead of being sent a copy.
-        if self._catalog.release and self._catalog.index_path:
+        if self._catalog.drop_pages and self._catalog.index_path:
             root = with_access(self.root, self._catalog.access.get(self.root))
             return _reload, (self._catalog.index_path, root, self.fingerprint)
         return Corpus, (self._catalog,)

@@ -1,4 +1,4 @@
-"""Narrowing items to ranges of seconds, on whole columns."""
+"""Cutting items down to ranges of seconds, on whole columns."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,8 +12,9 @@ from sampletables.pipeline.corpus.schema import with_column
 from sampletables.pipeline.hashing import Ints
 from sampletables.track import Track
 
-Seconds = NDArray[np.float64]
-FrameEdges = Callable[[str], Seconds]
+Times = NDArray[np.float64]
+"""In seconds."""
+FrameEdges = Callable[[str], Times]
 """For a stored path, when each frame of its video starts, then when the last one ends."""
 
 # Times here are floats, so one that falls on a frame or half a sample may come out a hair to either side.
@@ -22,7 +23,7 @@ SLACK_SECONDS = 1e-9
 _DECIMALS = 10
 
 
-def frame_edges(track: Track) -> Seconds:
+def frame_edges(track: Track) -> Times:
     return np.append(track.frames.seconds, float(track.start + track.duration))
 
 
@@ -33,26 +34,26 @@ def round_half_up(steps: NDArray[np.floating[Any]]) -> Ints:
 class FrameClock:
     """Between frame numbers and seconds, for each item. Only a variable frame rate needs the file."""
 
-    def __init__(self, items: pa.Table, edges_of: FrameEdges) -> None:
+    def __init__(self, items: pa.Table, read_edges: FrameEdges) -> None:
         rows = Slice(items)
-        self._items, self._edges_of = items, edges_of
+        self._items, self._read_edges = items, read_edges
         self._start, self._rate = rows["video_start"], rows["frame_rate"]
         self.variable = np.flatnonzero((rows["num_frames"] > 0) & ~rows["constant_rate"])
 
-    def first_from(self, seconds: Seconds) -> Ints:
+    def first_from(self, seconds: Times) -> Ints:
         """The first frame that starts at or after each time."""
         frames: Ints = np.ceil((seconds - self._start) * self._rate - SLACK_STEPS).astype(np.int64)
         for rows, edges in self._variable_files():
             frames[rows] = np.searchsorted(edges[:-1], seconds[rows] - SLACK_SECONDS)
         return frames
 
-    def time_of(self, frames: Ints) -> Seconds:
-        seconds: Seconds = self._start + frames / np.where(self._rate > 0, self._rate, 1)
+    def time_of(self, frames: Ints) -> Times:
+        seconds: Times = self._start + frames / np.where(self._rate > 0, self._rate, 1)
         for rows, edges in self._variable_files():
             seconds[rows] = edges[np.minimum(frames[rows], len(edges) - 1)]
         return seconds
 
-    def _variable_files(self) -> Iterator[tuple[Ints, Seconds]]:
+    def _variable_files(self) -> Iterator[tuple[Ints, Times]]:
         if not len(self.variable):
             return
         paths = self._items["path"].take(self.variable).combine_chunks().dictionary_encode()
@@ -60,10 +61,10 @@ class FrameClock:
         order = np.argsort(files, kind="stable")
         groups = np.split(self.variable[order], np.flatnonzero(np.diff(files[order])) + 1)
         for path, rows in zip(paths.dictionary.to_pylist(), groups, strict=True):
-            yield rows, self._edges_of(path)
+            yield rows, self._read_edges(path)
 
 
-def begin_of(rows: Numbers) -> Seconds:
+def begin_of(rows: Numbers) -> Times:
     """Each item's first instant: that of its earliest track, or its `start` if that is later."""
     video = np.where(rows["width"] > 0, rows["video_start"], np.nan)
     audio = np.where(rows["sample_rate"] > 0, rows["audio_start"], np.nan)
@@ -72,16 +73,16 @@ def begin_of(rows: Numbers) -> Seconds:
 
 def cut(
     items: pa.Table,
-    start: Seconds,
-    end: Seconds,
-    edges_of: FrameEdges,
+    start: Times,
+    end: Times,
+    read_edges: FrameEdges,
     frames: tuple[Ints, Ints] | None = None,
 ) -> pa.Table:
     """Each item narrowed to its own `start` and `end`, which the caller records.
 
     `frames` gives the first and stop frames outright, since times cannot part frames that share one.
     """
-    rows, clock = Slice(items), FrameClock(items, edges_of)
+    rows, clock = Slice(items), FrameClock(items, read_edges)
     begin = begin_of(rows)
     limits = begin, begin + rows["duration"]
     start, end = np.clip(start, *limits), np.clip(end, *limits)
@@ -95,7 +96,7 @@ def cut(
     return _with_own_frame_rates(items, clock) if len(clock.variable) else items
 
 
-def with_times(items: pa.Table, **columns: Seconds) -> pa.Table:
+def with_times(items: pa.Table, **columns: Times) -> pa.Table:
     """Record times without the dust that sums of floats gather."""
     for name, seconds in columns.items():
         items = with_column(items, name, seconds.round(_DECIMALS))

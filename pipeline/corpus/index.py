@@ -16,7 +16,7 @@ from sampletables.atomic import StrPath, atomic_output
 from sampletables.errors import MalformedError, UnsupportedError, raise_if_outage
 from sampletables.pipeline.corpus import schema
 from sampletables.pipeline.corpus.catalog import Catalog, Rejected
-from sampletables.pipeline.corpus.request import absolute, locate, respelled, root_access, split_origin
+from sampletables.pipeline.corpus.paths import absolute, location_of, respelled, root_access, split_origin
 from sampletables.source import COPY_PIECE_BYTES
 from sampletables.stores.listing import first_bytes
 from sampletables.stores.locations import as_location, is_url, require_local
@@ -47,14 +47,19 @@ def save_index(catalog: Catalog, path: str, *, overwrite: bool) -> None:
     with atomic_output(path, overwrite=overwrite) as file, pa.ipc.new_file(file, table.schema) as writer:
         for batch in table.to_batches():
             writer.write_batch(batch)
-            if catalog.release:
-                catalog.release()
+            if catalog.drop_pages:
+                catalog.drop_pages()
 
 
 def map_file(file: BinaryIO) -> tuple[mmap.mmap, Callable[[], None] | None]:
     """The file's pages, and for a large one a function that drops them from this process."""
     mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     return mapped, system.page_dropper(mapped) if len(mapped) > _RESIDENT_BYTES else None
+
+
+def open_arrow(data: mmap.mmap | bytes) -> pa.RecordBatchFileReader:
+    """Reads an Arrow IPC file in place, without starting Arrow's threads."""
+    return pa.ipc.open_file(pa.py_buffer(data), options=pa.ipc.IpcReadOptions(use_threads=False))
 
 
 def _metadata(catalog: Catalog, path: str) -> dict[str, Any]:
@@ -83,7 +88,7 @@ def load_index(path: str, root: str | None) -> Catalog:
             file.seek(0)
             shutil.copyfileobj(file, file := stack.enter_context(tempfile.TemporaryFile()), COPY_PIECE_BYTES)
             file.flush()
-        mapped, release = map_file(file)
+        mapped, drop_pages = map_file(file)
     try:
         table, metadata = _read(mapped, path)
         found = str(absolute(root)) if root else _find_root(table, metadata, path)
@@ -99,7 +104,7 @@ def load_index(path: str, root: str | None) -> Catalog:
             scanned_by=metadata.get("scanned_by"),
             stored_fingerprint=metadata["fingerprint"],
             index_path=absolute(path),
-            release=release,
+            drop_pages=drop_pages,
         )
     except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
         raise_if_outage(error)
@@ -107,7 +112,7 @@ def load_index(path: str, root: str | None) -> Catalog:
 
 
 def _read(mapped: mmap.mmap, path: str) -> tuple[pa.Table, dict[str, Any]]:
-    reader = pa.ipc.open_file(pa.py_buffer(mapped), options=pa.ipc.IpcReadOptions(use_threads=False))
+    reader = open_arrow(mapped)
     if _METADATA_KEY not in (reader.schema.metadata or {}):
         raise MalformedError(f'{path}: is an Arrow file but not an index; make one with "sampletables index"')
     metadata = json.loads(reader.schema.metadata[_METADATA_KEY])
@@ -131,4 +136,4 @@ def _find_root(table: pa.Table, metadata: dict[str, Any], path: str) -> str:
     origin, place = split_origin(path) if is_url(path) else ("", os.path.abspath(path))
     beside = origin + os.path.normpath(os.path.join(os.path.dirname(place), metadata["root_from_index"]))
     paths = (table["path"][row].as_py() for row in (0, len(table) // 2, -1))
-    return absolute(beside) if any(exists(locate(beside, item)) for item in paths) else root
+    return absolute(beside) if any(exists(location_of(beside, item)) for item in paths) else root

@@ -11,11 +11,11 @@ import pyarrow as pa
 
 from sampletables.errors import MalformedError, raise_if_outage
 from sampletables.pipeline.corpus.delimited import parse_delimited
-from sampletables.pipeline.corpus.request import Listing, Request, absolute, locate
+from sampletables.pipeline.corpus.paths import location_of, suffix_of
 from sampletables.pipeline.corpus.schema import column_name
 from sampletables.pipeline.corpus.text import read_text
 from sampletables.pipeline.corpus.time_columns import choose_time_columns, read_spans
-from sampletables.stores.locations import folder_of, is_url
+from sampletables.stores.locations import is_url
 from sampletables.stores.resolve import open_file
 
 _WORKBOOK_SUFFIXES = {".xlsx", ".xls", ".ods"}
@@ -24,6 +24,9 @@ PATH_NAMES = (
     *("path", "file", "filename", "file_name", "filepath", "file_path", "audio_filepath", "audio_path"),
     *("video_path", "url", "audio", "video", "wav"),
 )
+
+ManifestRow = tuple[str, str | None, float | None, float | None]
+"""A file, its key, and the seconds at which its segment starts and ends."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Records:
 
 def read_records(path: str, anchors: Sequence[str]) -> Records:
     """Read CSV, TSV, JSON Lines or Parquet. `anchors` are the names by which a header row is known."""
-    suffix = os.path.splitext(path)[1].lower()
+    suffix = suffix_of(path)
     if suffix in _WORKBOOK_SUFFIXES:
         raise MalformedError(f"{path}: is a spreadsheet's own format; save it as CSV in UTF-8")
     if suffix == ".parquet":
@@ -121,8 +124,8 @@ def _read_json(path: str) -> Records:
     return Records(path, table_of(rows, path), [number for number, _ in lines])
 
 
-def list_manifest(path: str, root: str | None) -> Listing:
-    """Relative paths start from `root`, by default the manifest's folder."""
+def read_manifest(path: str, root: str) -> tuple[list[ManifestRow], dict[str, pa.ChunkedArray]]:
+    """Its rows, and its other columns by name. Relative paths start from `root`."""
     records = read_records(path, PATH_NAMES)
     if (file_column := records.find(PATH_NAMES)) is None:
         raise MalformedError(f"{path}: has no column 'path'; its columns are {records.table.column_names}")
@@ -130,20 +133,19 @@ def list_manifest(path: str, root: str | None) -> Listing:
     files = records.table[file_column].to_pylist()
     keys = records.table[key_column].to_pylist() if key_column else [None] * len(files)
     spans = read_spans(records.table, time_columns, records.place)
-    root, requests = absolute(root or folder_of(path)), []
+    rows = []
     for row, (file, key, (start, end)) in enumerate(zip(files, keys, spans, strict=True)):
         if not isinstance(file, str) or not file:
             raise MalformedError(f"{records.place(row)} names no file in the column {file_column!r}")
         file = _as_spelled_on_disk(file.replace("\\", "/"), root)
-        requests.append(Request(file, None if key is None else str(key), start, end))
+        rows.append((file, None if key is None else str(key), start, end))
     others = records.table.drop_columns([name for name in (file_column, key_column, *time_columns) if name])
-    columns = dict(zip(others.column_names, others.columns, strict=True))
-    return Listing.under(root, requests, columns)
+    return rows, dict(zip(others.column_names, others.columns, strict=True))
 
 
 def _as_spelled_on_disk(path: str, root: str) -> str:
     """macOS writes an accent as a character of its own, and most other systems do not."""
-    if path.isascii() or is_url(locate(root, path)):
+    if path.isascii() or is_url(location_of(root, path)):
         return path
     spellings = (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path))
-    return next((spelling for spelling in spellings if os.path.lexists(locate(root, spelling))), path)
+    return next((spelling for spelling in spellings if os.path.lexists(location_of(root, spelling))), path)

@@ -15,7 +15,7 @@ from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.media import Media
 from sampletables.pipeline.corpus import schema
 from sampletables.pipeline.corpus.catalog import DERIVED, Catalog
-from sampletables.pipeline.corpus.request import absolute
+from sampletables.pipeline.corpus.paths import absolute
 from sampletables.stores.locations import as_location, is_url
 from sampletables.stores.resolve import exists
 

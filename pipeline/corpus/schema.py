@@ -1,4 +1,7 @@
-"""The columns that every corpus has. docs/stored-formats.md says what each means."""
+"""The columns that every corpus has, and `Item`, one row of them. docs/stored-formats.md explains each."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import pyarrow as pa
 
@@ -49,6 +52,39 @@ BLANK_ITEM: dict[str, object] = {
 
 # Computed from the others, and stored in an index so that a loader need not pass over it.
 BY_LENGTH, NEW_FILE = "_by_length", "_new_file"
+
+
+class Item(Mapping[str, Any]):
+    """One row of a corpus, as a read-only mapping. `corpus[i]` gives one.
+
+    A column is `item["label"]` or `item.label`. Besides your own, it has the built-in columns, such as
+    `key`, `duration`, `num_frames` and `num_samples`. Its `path` is the full path of the file.
+
+    Args:
+        values: The value of each column, by name.
+    """
+
+    __slots__ = ("_values",)
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        self._values = values
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name if name in self._values else column_name(str(name))]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self._values:
+            raise AttributeError(f"the item has no column {name!r}")
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return f"Item(key={self['key']!r}, path={self['path']!r}, duration={self['duration']:g})"
 
 
 def column_name(title: str) -> str:

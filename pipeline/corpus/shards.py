@@ -1,8 +1,12 @@
-"""Indexing a tar shard in one pass: each media file is an item, with the label files of its name."""
+"""Probing a tar shard in one pass: each media file is an item, with WebDataset's label files as columns."""
 
+import itertools
+import json
 import os
-from collections import Counter
-from collections.abc import Iterator
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,38 +15,40 @@ from sampletables.errors import MalformedError, MediaError, UnsupportedError
 from sampletables.formats import format_names
 from sampletables.pipeline.corpus import schema
 from sampletables.pipeline.corpus.catalog import Rejected
-from sampletables.pipeline.corpus.describing import Row
 from sampletables.pipeline.corpus.feature_files import FEATURE_SUFFIXES
-from sampletables.pipeline.corpus.finding import media_suffixes, suffix_of
-from sampletables.pipeline.corpus.label_files import LABEL_SUFFIXES, LabelFiles, label_columns
-from sampletables.pipeline.corpus.probing import Part, Probed, describe_file, rejection
+from sampletables.pipeline.corpus.paths import suffix_of
+from sampletables.pipeline.corpus.probe import Part, Probed, Row, describe_file, rejection
+from sampletables.pipeline.corpus.sources import media_suffixes, unread_suffixes, why_unread
 from sampletables.pipeline.corpus.stamp import take_stamp
 from sampletables.pipeline.corpus.text import storable
-from sampletables.pipeline.corpus.unread import UNREAD_SUFFIXES, why_unread
 from sampletables.source import HEAD_BYTES
 from sampletables.stores.resolve import Stored, whole_source
 from sampletables.stores.tar import Archive, Member
 
+#: The column that each kind of label file fills. A JSON object fills one for each of its fields instead.
+_LABEL_SUFFIXES = {".cls": "label", ".label": "label", ".txt": "text", ".json": "json"}
+_LARGEST_LABEL_BYTES = 16 << 20
+_CLASS_NUMBER = re.compile(r"-?[0-9]{1,18}")
 _ROWS_AT_ONCE = 1024
 
 
 def probe_shard(part: Part) -> Probed:
     """Its items are sorted by name, as a folder's are. Those before any damage to the shard are kept."""
-    [request] = part.requests
-    location, prober = part.locate(request.path), _ShardProber(part, request.path)
+    [entry] = part.entries
+    location, prober = part.locate(entry.path), _ShardProber(part, entry.path)
     try:
-        request.path.encode()
-        if (request.start, request.end) != (None, None):
+        entry.path.encode()
+        if (entry.start, entry.end) != (None, None):
             raise UnsupportedError("a shard has no start or end; list its members, as shard.tar/name.wav")
         prober.read(whole_source(location))
     except (MediaError, OSError, UnicodeEncodeError) as error:
-        return prober.result([rejection(request.path, location, error)])
+        return prober.result([rejection(entry.path, location, error)])
     return prober.result([])
 
 
-def visible_members(archive: Archive) -> Iterator[Member]:
-    """Without hidden files, such as the ._ ones that macOS's tar adds."""
-    return (member for member in archive.members() if "/." not in "/" + member.name)
+def is_hidden(member: Member) -> bool:
+    """Whether it is a hidden file, such as the ._ ones that macOS's tar adds."""
+    return "/." in "/" + member.name
 
 
 class _ShardProber:
@@ -53,25 +59,27 @@ class _ShardProber:
         # Each member's row among all so far, or why it has none. Of two with one name, the later counts.
         self._outcomes: dict[str, int | Rejected] = {}
         self._unread: list[Rejected] = []
-        self._labels = LabelFiles()
+        self._labels = _LabelFiles()
 
     def read(self, shard: Stored) -> None:
-        features, media = [], media_suffixes()
+        features, media, unread = [], media_suffixes(), unread_suffixes()
         with shard.open() as reader:
             archive = Archive(reader)
-            for member in visible_members(archive):
+            for member in itertools.filterfalse(is_hidden, archive.members()):
                 if (suffix := suffix_of(member.name)) in media:
                     self._add(shard, member, archive.head_of(member))
-                elif suffix in LABEL_SUFFIXES:
+                elif suffix in _LABEL_SUFFIXES:
                     self._labels.add(archive, member)
                 elif suffix in FEATURE_SUFFIXES:
                     features.append(member)
-                elif suffix in UNREAD_SUFFIXES:
+                elif suffix in unread:
                     head = archive.read(member.offset, min(member.size, HEAD_BYTES))
                     reason = why_unread(f"{shard.name}/{member.name}", head)
                     self._unread.append(Rejected(storable(f"{self._path}/{member.name}"), reason))
-        for member in () if self._outcomes else features:
-            self._add(shard, member, b"")
+        # As in a folder, feature files are items only where there is no media.
+        if not self._outcomes:
+            for member in features:
+                self._add(shard, member, b"")
         if not self._outcomes:
             raise UnsupportedError(f"holds no {format_names('feature')} files")
 
@@ -107,6 +115,88 @@ class _ShardProber:
                 labels.append(values)
         table = pa.concat_tables([*self._tables, pa.Table.from_pylist(self._rows, schema.ITEM_SCHEMA)])
         table = schema.with_column(table.take(np.array(rows, np.int64)), "key", pa.array(keys, pa.string()))
-        for name, column in label_columns(labels).items():
+        for name, column in _label_columns(labels).items():
             table = table.append_column(name, column)
         return Probed(table, [0] * len(rows), rejected + self._unread + damage, {})
+
+
+class _LabelFiles:
+    """Gathers a shard's label files in any order. A damaged one spoils only its own sample."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, Any] = {}
+
+    def add(self, archive: Archive, member: Member) -> None:
+        try:
+            if member.obstacle or member.size > _LARGEST_LABEL_BYTES:
+                raise ValueError(member.obstacle or f"it is larger than {_LARGEST_LABEL_BYTES >> 20} MiB")
+            text = archive.read(member.offset, member.size).decode("utf-8-sig").strip()
+            self._values[member.name] = json.loads(text) if member.name.lower().endswith(".json") else text
+        except (ValueError, RecursionError) as error:
+            self._values[member.name] = MalformedError(f"its label file {member.name} is unreadable: {error}")
+
+    def rows_for(self, names: list[str]) -> list[dict[str, Any] | MalformedError]:
+        """The labels of each media file.
+
+        `a.b.txt` belongs to `a.b.wav` if there is one, and else, as the column `b`, to every `a.*`.
+        """
+        stems = {os.path.splitext(name)[0] for name in names}
+        by_stem: dict[str, list[Any]] = defaultdict(list)
+        by_sample: dict[str, list[Any]] = defaultdict(list)
+        for name, value in sorted(self._values.items()):
+            stem, suffix = os.path.splitext(name)
+            sample = _sample_of(name)
+            if stem in stems and stem != sample:
+                by_stem[stem].append(("", suffix.lower(), value))
+            else:
+                by_sample[sample].append((stem[len(sample) + 1 :], suffix.lower(), value))
+        return [
+            _label_row([*by_sample.get(_sample_of(name), ()), *by_stem.get(os.path.splitext(name)[0], ())])
+            for name in names
+        ]
+
+
+def _label_columns(rows: list[dict[str, Any]]) -> dict[str, pa.Array]:
+    """A column whose values are not all of one plain type, or lists of one, is kept as JSON text."""
+    columns = {}
+    for name in dict.fromkeys(name for row in rows for name in row):
+        values = [row.get(name) for row in rows]
+        try:
+            column = pa.array(values)
+        except (pa.ArrowException, OverflowError, UnicodeError):
+            column = None
+        columns[name] = column if column is not None and _is_plain(column.type) else as_text(values)
+    return columns
+
+
+def as_text(values: Iterable[Any]) -> pa.Array:
+    texts = (value if value is None or isinstance(value, str) else json.dumps(value) for value in values)
+    return pa.array([text and text.encode(errors="replace").decode() for text in texts], pa.string())
+
+
+def _is_plain(kind: pa.DataType) -> bool:
+    return _is_plain(kind.value_type) if pa.types.is_list(kind) else not pa.types.is_nested(kind)
+
+
+def _sample_of(name: str) -> str:
+    """WebDataset's key: the name up to the first dot after its folders."""
+    folder, slash, base = name.rpartition("/")
+    return folder + slash + base.partition(".")[0]
+
+
+def _label_row(files: list[tuple[str, str, Any]]) -> dict[str, Any] | MalformedError:
+    fields: dict[str, Any] = {}
+    own: dict[str, Any] = {}
+    for infix, suffix, value in files:
+        if isinstance(value, MalformedError):
+            return value
+        if isinstance(value, dict):
+            fields |= value
+        else:
+            is_number = suffix == ".cls" and _CLASS_NUMBER.fullmatch(value)
+            own[infix or _LABEL_SUFFIXES[suffix]] = (
+                int(value) if is_number else None if value == "" else value
+            )
+    return {
+        schema.free_name(storable(schema.column_name(name))): value for name, value in (fields | own).items()
+    }

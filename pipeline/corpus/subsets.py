@@ -1,7 +1,6 @@
 """Corpora made of the items of others: selections, partitions and concatenations."""
 
 import hashlib
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,9 +10,8 @@ import pyarrow.compute as pc
 
 from sampletables.pipeline.corpus import schema
 from sampletables.pipeline.corpus.catalog import DERIVED, Catalog
-from sampletables.pipeline.corpus.request import common_root
+from sampletables.pipeline.corpus.paths import common_root, prefixed, rebased
 from sampletables.pipeline.hashing import Ints, derive_key
-from sampletables.stores.locations import is_url
 
 
 def select(catalog: Catalog, ids: Ints) -> Catalog:
@@ -64,7 +62,7 @@ def concatenate(catalogs: Sequence[Catalog]) -> Catalog:
     except pa.ArrowException as error:
         raise ValueError(f"the corpora's columns do not agree: {error}") from None
     if len(set(roots)) > 1 and len(table["key"].unique()) < len(table):
-        keys = [_prefixed(t["key"], _path_to(r, root)) for t, r in zip(tables, roots, strict=True)]
+        keys = [prefixed(each["key"], old, root) for each, old in zip(tables, roots, strict=True)]
         table = schema.with_column(table, "key", pa.chunked_array([c for key in keys for c in key.chunks]))
     moved = any(catalog.root != catalog.indexed_root for catalog in catalogs)
     return Catalog(
@@ -77,30 +75,6 @@ def concatenate(catalogs: Sequence[Catalog]) -> Catalog:
         access={url: access for catalog in catalogs for url, access in catalog.access.items()},
         origin=DERIVED,
     )
-
-
-def rebased(table: pa.Table, old_root: str, new_root: str) -> pa.Table:
-    """The table with its relative paths, those of joined sources too, starting from `new_root`."""
-    if old_root == new_root:
-        return table
-    for name in schema.source_columns(table):
-        source = rebased(schema.source_table(table[name]), old_root, new_root)
-        table = schema.with_column(table, name, schema.source_column(source))
-    paths = table["path"]
-    fixed = pc.or_(pc.starts_with(paths, "/"), pc.match_substring(paths, "://"))
-    return schema.with_column(
-        table, "path", pc.if_else(fixed, paths, _prefixed(paths, _path_to(old_root, new_root)))
-    )
-
-
-def _path_to(folder: str, root: str) -> str:
-    if is_url(folder) or is_url(root):
-        return "." if folder == root else folder.removeprefix(f"{root}/")
-    return os.path.relpath(folder, root)
-
-
-def _prefixed(texts: pa.ChunkedArray, folder: str) -> pa.ChunkedArray:
-    return texts if folder == "." else pc.binary_join_element_wise(folder.rstrip("/"), texts, "/")
 
 
 def _united_vocabularies(catalogs: Sequence[Catalog]) -> dict[str, list[Any]]:

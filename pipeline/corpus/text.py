@@ -1,9 +1,10 @@
-"""Reading the text files that describe a corpus, and storing its names as text."""
+"""Text on its way into a corpus and out of it: the files that describe one, its names, and warnings."""
 
 import io
+import warnings
 
 from sampletables.atomic import StrPath
-from sampletables.errors import MalformedError
+from sampletables.errors import MalformedError, printable
 from sampletables.stores.locations import as_location
 from sampletables.stores.resolve import open_file
 
@@ -28,3 +29,8 @@ def numbered_lines(path: StrPath) -> list[tuple[int, str]]:
 def storable(name: str) -> str:
     """The name as it is, apart from bytes that are not UTF-8, which Arrow's text cannot hold."""
     return name.encode(errors="backslashreplace").decode()
+
+
+def warn(message: str, category: type[UserWarning] = UserWarning) -> None:
+    """Python prints a warning as it is, so the names and cells in it are escaped here."""
+    warnings.warn(printable(message), category, stacklevel=2)

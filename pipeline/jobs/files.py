@@ -2,18 +2,19 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from sampletables.atomic import StrPath
 from sampletables.errors import UnsupportedError
 from sampletables.formats import format_names, readable_suffixes
 from sampletables.pipeline.corpus.corpus import Corpus
-from sampletables.pipeline.corpus.finding import find, is_listing_file, suffix_of
 from sampletables.pipeline.corpus.index import is_index
-from sampletables.pipeline.corpus.request import Listing, Request, locate
-from sampletables.pipeline.corpus.scanning import spans_of
+from sampletables.pipeline.corpus.paths import location_of, suffix_of
+from sampletables.pipeline.corpus.scan import part_spans
+from sampletables.pipeline.corpus.shards import is_hidden
+from sampletables.pipeline.corpus.sources import Entry, Listing, find, is_listing_file
 from sampletables.stores.locations import as_location, is_shard, is_url
+from sampletables.stores.tar import Member
 
 Files = StrPath | Iterable[StrPath] | Corpus
 
@@ -21,10 +22,10 @@ Files = StrPath | Iterable[StrPath] | Corpus
 _PARTS_WANTED, _MOST_FILES = 256, 128
 
 
-class Entry(NamedTuple):
+class JobFile(NamedTuple):
     """`path` is from the listing's root, and `name` is as the user would write it.
 
-    A folder that could not be listed is an entry too, with the `obstacle`, so that it gets reported.
+    A folder that could not be listed is one too, with the `obstacle`, so that it gets reported.
     """
 
     location: str
@@ -33,7 +34,7 @@ class Entry(NamedTuple):
     obstacle: str = ""
 
 
-def list_files(files: Files, root: StrPath | None, without: str | None = None) -> list[list[Entry]]:
+def list_files(files: Files, root: StrPath | None, without: str | None = None) -> list[list[JobFile]]:
     """Each file once; a shard is a group of its own. `without` is an output folder, which holds no input."""
     if isinstance(files, Corpus):
         given, listing = [files.root], _listing_of(files)
@@ -42,23 +43,28 @@ def list_files(files: Files, root: StrPath | None, without: str | None = None) -
             as_location(source) for source in ([files] if isinstance(files, str | os.PathLike) else files)
         ]
         listing = _find(given, root)
-    paths = dict.fromkeys(request.path for request in listing.requests)
-    entries = [Entry(locate(listing.root, path, listing.access), path) for path in paths]
+    paths = dict.fromkeys(entry.path for entry in listing.entries)
+    found = [JobFile(location_of(listing.root, path, listing.access), path) for path in paths]
     if without is not None:
         if not is_url(listing.root) and os.path.realpath(without) == os.path.realpath(listing.root):
             raise ValueError(f"{without}: is the folder that the files are in; give another for the output")
         if without.startswith(listing.root + "/"):
-            entries = [entry for entry in entries if not entry.location.startswith(without + "/")]
-    entries += [Entry(locate(listing.root, path), path, obstacle=why) for path, why in listing.set_aside]
-    if not entries:
+            found = [file for file in found if not file.location.startswith(without + "/")]
+    found += [JobFile(location_of(listing.root, path), path, obstacle=why) for path, why in listing.set_aside]
+    if not found:
         raise UnsupportedError(
             f"{', '.join(given[:3]) or 'the list'}: there are no {format_names()} files under it"
         )
     relative = not any(map(os.path.isabs, given))
-    entries = [entry._replace(name=_name(entry.location, relative)) for entry in entries]
-    most = min(len(entries) // _PARTS_WANTED + 1, _MOST_FILES)
-    spans = spans_of(replace(listing, requests=[Request(entry.path) for entry in entries]), most)
-    return [entries[span.start : span.stop] for span in spans]
+    found = [file._replace(name=_name(file.location, relative)) for file in found]
+    most = min(len(found) // _PARTS_WANTED + 1, _MOST_FILES)
+    spans = part_spans((file.path for file in found), most)
+    return [found[span.start : span.stop] for span in spans]
+
+
+def is_media_member(member: Member) -> bool:
+    """Whether a job takes this member of a shard."""
+    return suffix_of(member.name) in readable_suffixes() and not is_hidden(member)
 
 
 def _find(sources: list[str], root: StrPath | None) -> Listing:
@@ -73,12 +79,12 @@ def _listing_of(corpus: Corpus) -> Listing:
     if corpus._catalog.unwritten:
         raise ValueError("a job cannot take an edit that is not written; store it first")
     paths = sorted(corpus.table["path"].unique().to_pylist())
-    return Listing(corpus.root, [Request(path) for path in paths], access=dict(corpus._catalog.access))
+    return Listing(corpus.root, [Entry(path) for path in paths], access=dict(corpus._catalog.access))
 
 
 def _readable(files: Sequence[str], set_aside: list[tuple[str, str]]) -> list[str]:
-    readable = readable_suffixes()
-    return [file for file in files if suffix_of(file) in readable or is_shard(file)]
+    suffixes = readable_suffixes()
+    return [file for file in files if suffix_of(file) in suffixes or is_shard(file)]
 
 
 def _name(location: str, relative: bool) -> str:

@@ -8,35 +8,40 @@ from typing import TYPE_CHECKING, Literal
 from sampletables.atomic import StrPath
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.pipeline.corpus.corpus import Corpus
-from sampletables.pipeline.corpus.emptiness import warn_if_empty
-from sampletables.pipeline.corpus.finding import find, reusable, sources_of
 from sampletables.pipeline.corpus.index import is_index
-from sampletables.pipeline.corpus.merging import Labels, require_labels
-from sampletables.pipeline.corpus.origin import origin_of
-from sampletables.pipeline.corpus.scanning import Parts
+from sampletables.pipeline.corpus.scan import Labels, Scan, require_labels
 from sampletables.pipeline.decode.verify import Report
 from sampletables.pipeline.jobs.files import Files, list_files
-from sampletables.pipeline.jobs.indexing import run_index
-from sampletables.pipeline.jobs.rewriting import Rewritten, Settings, run_rewrite
-from sampletables.pipeline.jobs.running import Runner, Tally
-from sampletables.pipeline.jobs.verifying import run_verify
+from sampletables.pipeline.jobs.index_job import run_index
+from sampletables.pipeline.jobs.rewrite_job import RewriteSettings, Rewritten, run_rewrite
+from sampletables.pipeline.jobs.runner import Runner, Tally
+from sampletables.pipeline.jobs.verify_job import run_verify
 from sampletables.pipeline.settings import require_int
 from sampletables.stores.locations import require_local
 from sampletables.timeline import Seconds, as_seconds
 
 if TYPE_CHECKING:
-    from sampletables.pipeline.jobs.offline.evaluator import OfflineEvaluator
-    from sampletables.pipeline.jobs.offline.report import OfflineReport
+    from sampletables.pipeline.jobs.offline.evaluator import OfflineEvaluator, OfflineReport
 
 _LAUNCHERS = (("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_NTASKS"))
 
 
 class Jobs:
-    """Runs each job's parts on `executor`, or in this process, calling `progress(done, total)`.
+    """Runs long jobs in parts: on any executor, over many ranks, and on from where they stopped.
 
-    A finished part is published in `work_dir`, and skipped from then on unless its files change. With a
-    `world_size`, this process runs only the parts of its `rank`; "auto" takes both from torchrun or Slurm.
-    A job gives its merged result if all ranks' parts are there, and otherwise None: no rank ever waits.
+    A job returns its merged result if the parts of all ranks are there, and otherwise None. No rank waits.
+
+    Args:
+        work_dir: A local folder in which each finished part is kept. A later run skips it, unless its files
+            have changed. Without one, nothing is kept.
+        executor: Runs the parts. By default they run in this process, one after another.
+        rank: Which share of the parts this process runs, from 0. "auto" takes the rank and the world size
+            from torchrun or Slurm.
+        world_size: How many processes share the job, and its `work_dir`.
+        progress: Called with (done, total) as this process's parts are finished.
+
+    Raises:
+        ValueError: The rank is impossible or cannot be found, or several ranks have no `work_dir`.
     """
 
     def __init__(
@@ -78,18 +83,25 @@ class Jobs:
         frame_period: float = 0.01,
         limits: Limits = DEFAULT_LIMITS,
     ) -> Corpus | None:
-        """The corpus that `Corpus.scan` gives, mapped from a temporary file instead of held in memory."""
+        """Scan a corpus, merging its parts through a file so that its table is never held in memory.
+
+        Args:
+            source: What `Corpus.scan` takes, apart from edits that are not written.
+            labels: As for `Corpus.scan`.
+            root: Where relative paths start.
+            previous: An earlier corpus or its index. Files that have not changed since are not read again.
+            frame_period: The seconds between the frames of `.npy` features.
+            limits: What a file may ask of the reader.
+
+        Returns:
+            The corpus that `Corpus.scan` gives, or None while parts of other ranks are missing.
+        """
         require_labels(labels)
         if isinstance(source, str | os.PathLike) and is_index(source):
             return Corpus.load(source, root=root)
         earlier = previous._catalog if isinstance(previous, Corpus) else previous
-        given = reusable(source)
-        parts = Parts(find(given, root), earlier, frame_period, limits)
-        origin = origin_of(sources_of(given), parts.listing.root, labels, frame_period, limits)
-        if (catalog := run_index(self._runner, parts, labels, origin)) is None:
-            return None
-        warn_if_empty(catalog, given)
-        return Corpus(catalog)
+        catalog = run_index(self._runner, Scan(source, root, labels, earlier, frame_period, limits))
+        return None if catalog is None else Corpus(catalog)
 
     def verify(
         self,
@@ -99,7 +111,21 @@ class Jobs:
         root: StrPath | None = None,
         limits: Limits = DEFAULT_LIMITS,
     ) -> list[Report] | None:
-        """A report for each media file of a corpus, or of anything that can be scanned."""
+        """Check many media files, those in tar shards too.
+
+        Args:
+            files: A corpus, an index, or the paths of anything that can be scanned.
+            deep: Whether to decode them as well.
+            root: Where relative paths start.
+            limits: What a file may ask of the reader.
+
+        Returns:
+            A report for each file, with `file`, `ok` and `findings`, or None while parts of other ranks are
+            missing.
+
+        Raises:
+            UnsupportedError: There is no file to check.
+        """
         return run_verify(self._runner, list_files(files, root), deep, limits)
 
     def rewrite(
@@ -116,9 +142,33 @@ class Jobs:
         root: StrPath | None = None,
         limits: Limits = DEFAULT_LIMITS,
     ) -> list[Rewritten] | None:
-        """Store each file losslessly under `folder`, at its path from the root. A shard becomes a shard."""
+        """Store many files again without re-encoding. A shard becomes a shard, with the same label files.
+
+        The options for layout and tracks are those of `mp4.write` and `mp4.select_tracks`. They do not apply
+        to WAV files.
+
+        Args:
+            files: A corpus, an index, or the paths of anything that can be scanned.
+            folder: The local folder that gets each file, at its path from the root.
+            fragment_seconds: Write fragments of about this length.
+            interleave_seconds: Interleave the tracks in chunks of this length.
+            force_co64: Write 64-bit chunk offsets even where 32 bits would do.
+            keep: The ids of the only tracks to keep.
+            drop: The ids of tracks to leave out.
+            overwrite: Whether to replace an output that exists.
+            root: Where relative paths start.
+            limits: What a file may ask of the reader.
+
+        Returns:
+            For each file its `file`, `output`, `status` and `reason`, or None while parts of other ranks are
+            missing. The status is "written", "failed" for a bad input, or "kept" if the output was there.
+
+        Raises:
+            UnsupportedError: There is no file to rewrite.
+            ValueError: The options contradict each other, or an output would replace an input or another.
+        """
         require_local(folder)
-        settings = Settings(
+        settings = RewriteSettings(
             folder=os.path.abspath(folder),
             fragment_seconds=None if fragment_seconds is None else as_seconds(fragment_seconds),
             interleave_seconds=None if interleave_seconds is None else as_seconds(interleave_seconds),
@@ -131,8 +181,16 @@ class Jobs:
         return run_rewrite(self._runner, list_files(files, root, settings.folder), settings)
 
     def evaluate(self, evaluator: "OfflineEvaluator") -> "OfflineReport | None":
-        """`evaluator.run()`, in parts. The report covers the run that finished each part."""
-        from sampletables.pipeline.jobs.evaluating import run_evaluate
+        """Run an offline evaluation, in at most 256 parts.
+
+        Args:
+            evaluator: It must pickle if the executor runs other processes.
+
+        Returns:
+            The sum of the reports of the runs that finished each part, or None while parts of other ranks are
+            missing.
+        """
+        from sampletables.pipeline.jobs.evaluate_job import run_evaluate
 
         return run_evaluate(self._runner, evaluator)
 

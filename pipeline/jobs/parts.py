@@ -1,18 +1,45 @@
-"""A finished part on disk: an Arrow IPC file that appears whole or not at all."""
+"""A finished part of a job, and how it is stored: as an Arrow IPC file that appears whole or not at all."""
 
 import io
 import json
 import os
-from typing import Any, BinaryIO
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 
 from sampletables.atomic import atomic_output
 from sampletables.errors import MalformedError, UnsupportedError, raise_if_outage
-from sampletables.pipeline.jobs.tasks import Outcome, Receipt
+from sampletables.pipeline.corpus.index import open_arrow
 
 PART_VERSION = 1
 _METADATA_KEY = b"sampletables.part"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`facts` are plain JSON. A part that is not `settled` met a fault that may pass, and is run again."""
+
+    table: pa.Table
+    facts: dict[str, Any] = field(default_factory=dict)
+    settled: bool = True
+
+    @classmethod
+    def of_records(cls, records: Iterable[dict[str, Any]], *, settled: bool) -> "Outcome":
+        """As JSON, which unlike Arrow's text can hold a file name that is not UTF-8."""
+        return cls(pa.table({"record": pa.array(map(json.dumps, records), pa.string())}), {}, settled)
+
+    @property
+    def records(self) -> list[dict[str, Any]]:
+        return [json.loads(record) for record in self.table["record"].to_pylist()]
+
+
+class Receipt(NamedTuple):
+    """Digests of the sizes and versions of a task's inputs before it ran, and of its outputs after."""
+
+    inputs: str
+    outputs: str
 
 
 def write_part(path: str, outcome: Outcome, receipt: Receipt) -> None:
@@ -33,7 +60,7 @@ def find_part(path: str) -> tuple[Outcome, Receipt] | None:
         return None
 
 
-class PassingParts:
+class TemporaryParts:
     """Parts that no later run will need, in one `file` with no name, which not even a kill leaves behind."""
 
     def __init__(self, file: BinaryIO) -> None:
@@ -66,7 +93,7 @@ def _encode(outcome: Outcome, receipt: Receipt) -> memoryview:
 
 def _decode(data: bytes, path: str) -> tuple[Outcome, Receipt]:
     try:
-        reader = pa.ipc.open_file(data, options=pa.ipc.IpcReadOptions(use_threads=False))
+        reader = open_arrow(data)
         metadata: dict[str, Any] = json.loads(reader.schema.metadata[_METADATA_KEY])
         if metadata["version"] != PART_VERSION:
             raise UnsupportedError(
@@ -75,9 +102,8 @@ def _decode(data: bytes, path: str) -> tuple[Outcome, Receipt]:
             )
         table = reader.read_all().replace_schema_metadata()
         table.validate(full=True)
-        return Outcome(table, metadata["facts"], metadata["settled"]), Receipt(
-            metadata["inputs"], metadata["outputs"]
-        )
+        receipt = Receipt(metadata["inputs"], metadata["outputs"])
+        return Outcome(table, metadata["facts"], metadata["settled"]), receipt
     except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
         raise_if_outage(error)
         raise MalformedError(f"{path}: the part is damaged ({error}); run the job again") from None

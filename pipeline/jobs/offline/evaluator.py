@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -19,10 +20,8 @@ from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.pipeline.corpus.corpus import Corpus
 from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.jobs.offline.chunks import Chunk, cut_chunks
-from sampletables.pipeline.jobs.offline.names import Names, escape
+from sampletables.pipeline.jobs.offline.outputs import FileNames, ItemFiles, WriteError, escape
 from sampletables.pipeline.jobs.offline.reading import Reader
-from sampletables.pipeline.jobs.offline.report import OfflineReport
-from sampletables.pipeline.jobs.offline.writing import ItemFiles, WriteError
 from sampletables.pipeline.settings import require_choice, require_int, require_positive
 from sampletables.pipeline.streams.binding import Stream
 from sampletables.pipeline.streams.chain import Array
@@ -34,13 +33,64 @@ _LASTING |= {errno.ENOTDIR, errno.EPERM, errno.EROFS}
 _FIRST_WAIT_SECONDS = 0.1
 
 
-class OfflineEvaluator:
-    """Writes `folder/<output>/<key>.npy` or `.htk` for each item. Making one only checks the settings.
+@dataclass
+class OfflineReport:
+    """What became of the items of one offline evaluation. `a + b` joins the reports of different items.
 
-    `model` takes a dict of numpy arrays, one for each of `inputs`, with up to `chunk_frames` frames on the
-    first axis. It returns a dict with an array for each of `outputs`, or that array if there is one output.
-    `context=(left, right)` adds that many frames around each item and chunk, for a model that looks at
-    neighbouring frames. It pickles if the model and the transforms do.
+    Attributes:
+        written: How many items' files this run wrote.
+        frames: How many frames those items have.
+        skipped: How many items had all their files already.
+        non_finite: By key and output, the first frame that holds a NaN or an infinity.
+        failed: By key, why an item could not be read.
+    """
+
+    written: int = 0
+    frames: int = 0
+    skipped: int = 0
+    non_finite: dict[str, dict[str, int]] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
+
+    def __add__(self, other: "OfflineReport") -> "OfflineReport":
+        return OfflineReport(
+            self.written + other.written,
+            self.frames + other.frames,
+            self.skipped + other.skipped,
+            self.non_finite | other.non_finite,
+            self.failed | other.failed,
+        )
+
+    def __str__(self) -> str:
+        text = f"wrote {self.written} items ({self.frames} frames), skipped {self.skipped}"
+        for what, keys in [("NaN or infinity in", [*self.non_finite]), ("could not read", [*self.failed])]:
+            text += f"; {what} {len(keys)}, such as {keys[0]!r}" if keys else ""
+        return text
+
+
+class OfflineEvaluator:
+    """Runs a model over every frame of a corpus, and writes `folder/<output>/<key>.npy` or `.htk`.
+
+    Making one only checks the settings; `run` does the work. It pickles if the model and the transforms do.
+
+    Args:
+        model: Takes a dict with a numpy array for each input, with the frames on the first axis. Returns a
+            dict with a row for each frame in each output, or just that array if there is one output.
+        corpus: The items, each with a key of its own.
+        inputs: The streams that the model gets, by name. They run through whole items, with equal lengths.
+        outputs: The format of each output, "npy" or "htk", by name.
+        folder: Where the files go.
+        chunk_frames: The most frames in one call, apart from `context`.
+        context: How many frames to add (left, right) of each item and chunk, for a model that looks at
+            neighbouring frames.
+        period_seconds: The frame period that HTK files state. By default it is that of the inputs.
+        keep_non_finite: Whether to write an item's files even if they hold a NaN or an infinity.
+        retries: How often an item is done again after a failed write.
+        workers: As for a `Loader`.
+        max_failures: As for a `Loader`. The items that fail are listed in the report.
+        limits: What a file may ask of the reader.
+
+    Raises:
+        ValueError: A setting is impossible, two items share a key, or an HTK output has no frame period.
     """
 
     def __init__(
@@ -66,7 +116,7 @@ class OfflineEvaluator:
         if period_seconds is not None:
             require_positive("period_seconds", period_seconds)
         self.corpus, self.folder = corpus, Path(os.path.realpath(folder))
-        self._model, self._outputs, self._names = model, dict(outputs), Names(corpus._catalog)
+        self._model, self._outputs, self._names = model, dict(outputs), FileNames(corpus._catalog)
         self._chunk_frames, self._context, self._period_seconds = chunk_frames, context, period_seconds
         self._keep_non_finite, self._retries = keep_non_finite, retries
         options: dict[str, Any] = {"workers": workers, "max_failures": max_failures, "limits": limits}
@@ -74,20 +124,40 @@ class OfflineEvaluator:
         reader = self._make_reader()
         if period_seconds is None and "htk" in outputs.values():
             items = np.flatnonzero(reader.frames)
-            for item in items[np.isnan(reader.periods(items))][:1].tolist():
+            if len(uneven := items[np.isnan(reader.periods(items))]):
+                item = int(uneven[0])
                 raise ValueError(
                     f"HTK files state a frame period, and {corpus._catalog.describe(item)} has no even one; "
                     "pass Video(rate=...) or period_seconds="
                 )
 
     def path(self, key: str, output: str) -> Path:
-        """The file for one output of the item with this key."""
+        """Name the file that holds one output of one item.
+
+        Args:
+            key: The item's key. Its slashes make folders, and what a file name cannot hold is escaped.
+            output: The output's name.
+        """
         return self.folder / escape(output) / f"{self._names.of(key)}.{self._outputs[output]}"
 
     def run(
         self, items: Sequence[int] | None = None, *, progress: Callable[[int, int], None] | None = None
     ) -> OfflineReport:
-        """Write the files that the corpus or the ids `items` lack, calling `progress(done, total)`."""
+        """Write the files that are missing. None is ever replaced, so a rerun goes on from where one stopped.
+
+        Args:
+            items: The ids of the items to do. By default, all.
+            progress: Called with (done, total) as items are finished.
+
+        Returns:
+            What became of the items.
+
+        Raises:
+            IndexError: An id is outside the corpus.
+            ValueError: The model returned something other than the outputs, with a row for each frame.
+            MediaError: More items could not be read than `max_failures` allows.
+            OSError: A write failed, and trying again did not or could not help.
+        """
         ids = np.arange(len(self.corpus)) if items is None else np.unique(np.asarray(items, np.int64))
         if len(ids) and not 0 <= ids[0] <= ids[-1] < len(self.corpus):
             raise IndexError(f"items {ids[0]} to {ids[-1]} reach outside a corpus of {len(self.corpus)}")

@@ -14,7 +14,7 @@ import pytest
 
 import sampletables as st
 from sampletables.pipeline import Corpus
-from sampletables.pipeline.corpus import merging, packed, probing
+from sampletables.pipeline.corpus import probe, scan, sources
 from tests.pipeline.corpus.first_release import save_as_first_release
 from tests.support.corpora import write_wav, write_words
 from tests.support.encode import AudioSpec, VideoSpec, encode
@@ -34,7 +34,7 @@ def opened(monkeypatch):
         names.append(os.path.basename(source.name))
         return st.open(source, **options)
 
-    monkeypatch.setattr(probing, "open_media", spy)
+    monkeypatch.setattr(probe, "open_media", spy)
     return names
 
 
@@ -148,7 +148,7 @@ def test_threads_start_where_storage_is_slow(words, monkeypatch):
         return st.open(path, **options)
 
     readers, threads = set(), threading.active_count()
-    monkeypatch.setattr(probing, "open_media", slow)
+    monkeypatch.setattr(probe, "open_media", slow)
     assert len(Corpus.scan(sorted(words.rglob("*.wav")) * 50)) == 600
     assert len(readers) > 2 and threading.active_count() == threads
 
@@ -195,8 +195,8 @@ def test_what_another_release_set_aside_is_tried_again(words, tmp_path, monkeypa
         return st.open(source, **options)
 
     with monkeypatch.context() as earlier:
-        earlier.setattr(probing, "open_media", refuse)
-        earlier.setattr(merging, "this_release", lambda: "0.0.1")
+        earlier.setattr(probe, "open_media", refuse)
+        earlier.setattr(scan, "this_release", lambda: "0.0.1")
         Corpus.scan(words).save(tmp_path / "index.arrow")
     Corpus.load(tmp_path / "index.arrow")[1:].save(tmp_path / "subset.arrow")
     for name in ("index.arrow", "subset.arrow"):
@@ -242,7 +242,7 @@ def test_an_empty_corpus_can_be_saved_summarised_and_split(tmp_path):
 
 
 def test_a_long_listing_keeps_the_order_of_its_paths(tmp_path, monkeypatch):
-    monkeypatch.setattr(packed, "_BLOCK_VALUES", 3)
+    monkeypatch.setattr(sources, "_BLOCK_VALUES", 3)
     names = ["a-b/x.wav", "a.wav", "a/b.wav", "a/b/c.wav", "a/b0.wav", "a0/x.wav", "b.wav", "\xe9.wav"]
     for length, name in enumerate(names, 1):
         write_wav(tmp_path / name, length)

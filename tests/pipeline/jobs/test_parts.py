@@ -10,7 +10,7 @@ import pytest
 
 import sampletables as st
 from sampletables.pipeline import Corpus, Jobs
-from sampletables.pipeline.jobs import indexing
+from sampletables.pipeline.jobs import index_job
 from sampletables.pipeline.jobs.parts import read_part
 from tests.pipeline.jobs.conftest import run, touch
 from tests.support.corpora import write_wav
@@ -32,7 +32,7 @@ def same(corpus, source):
 
 
 def test_any_executor_gives_the_corpus_of_a_scan(many, shards, monkeypatch):
-    monkeypatch.setattr(indexing, "_BATCH_ROWS", 100)
+    monkeypatch.setattr(index_job, "_BATCH_ROWS", 100)
     with ThreadPoolExecutor(3) as threads, ProcessPoolExecutor(2, get_context("spawn")) as processes:
         for executor in (None, threads, processes):
             assert same(Jobs(executor=executor).index([many, shards]), [many, shards])
@@ -111,7 +111,7 @@ def test_impossible_options_are_refused(words, options, message):
 def test_a_part_of_version_1_opens_and_a_later_one_is_refused(tmp_path):
     stored = Path(__file__).with_name("part-v1.arrow")
     outcome, receipt = read_part(stored)
-    probed = indexing.probed_of(outcome)
+    probed = index_job.probed_of(outcome)
     assert probed.items["num_samples"].to_pylist() == [10, 20, 30, 40, 50] and probed.kept == [1, 2, 3, 4, 5]
     assert probed.rejected[0].path == "broken.wav" and outcome.settled and len(receipt.inputs) == 32
     (tmp_path / "later").write_bytes(stored.read_bytes().replace(b'"version": 1', b'"version": 9'))

@@ -7,12 +7,11 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 
 from sampletables.pipeline.corpus.catalog import Catalog, Rejected
-from sampletables.pipeline.corpus.index import map_file
-from sampletables.pipeline.corpus.merging import Labels, Merger
-from sampletables.pipeline.corpus.probing import Part, Probed
-from sampletables.pipeline.corpus.scanning import Parts, probe_part
-from sampletables.pipeline.jobs.running import Runner
-from sampletables.pipeline.jobs.tasks import Outcome
+from sampletables.pipeline.corpus.index import map_file, open_arrow
+from sampletables.pipeline.corpus.probe import Part, Probed
+from sampletables.pipeline.corpus.scan import Merger, Scan, probe_part
+from sampletables.pipeline.jobs.parts import Outcome
+from sampletables.pipeline.jobs.runner import Runner
 from sampletables.stores.locations import is_shard
 
 _POSITION = "_position"
@@ -26,14 +25,14 @@ class IndexTask:
 
     def identity(self) -> object:
         part = self.part
-        requests = [
-            (r.path, r.start, r.end, r.features and (r.features.start, r.features.stop))
-            for r in part.requests
+        entries = [
+            (path, start, end, features and (features.start, features.stop))
+            for path, _, start, end, features in part.entries
         ]
-        return part.root, requests, part.frame_period, part.features_only, dataclasses.astuple(part.limits)
+        return part.root, entries, part.frame_period, part.features_only, dataclasses.astuple(part.limits)
 
     def inputs(self) -> list[str]:
-        return list(dict.fromkeys(self.part.locate(request.path) for request in self.part.requests))
+        return list(dict.fromkeys(self.part.locate(entry.path) for entry in self.part.entries))
 
     def outputs(self) -> list[str]:
         return []
@@ -43,7 +42,7 @@ class IndexTask:
         # First, and so apart from any label of the same name.
         table = probed.items.add_column(0, _POSITION, pa.array(probed.kept, pa.int32()))
         # A file that could not even be read, for want of permission say, may be readable next time.
-        if is_shard(self.part.requests[0].path):
+        if is_shard(self.part.entries[0].path):
             settled = bool(probed.kept)
         else:
             settled = all(path in probed.bad_stamps for path, _ in probed.rejected)
@@ -59,21 +58,20 @@ def probed_of(outcome: Outcome) -> Probed:
     )
 
 
-def run_index(runner: Runner, parts: Parts, labels: Labels, origin: str) -> Catalog | None:
-    if parts.listing.unwritten:
+def run_index(runner: Runner, scan: Scan) -> Catalog | None:
+    if scan.listing.unwritten:
         raise ValueError("a job cannot index an edit that is not written; store it first, or use Corpus.scan")
-    with runner.run("index", len(parts), lambda number: IndexTask(parts[number])) as outcomes:
+    with runner.run("index", len(scan.spans), lambda number: IndexTask(scan.part(number))) as outcomes:
         if outcomes is None:
             return None
-        merger = Merger(parts, lambda number: probed_of(outcomes(number)), labels)
+        merger = Merger(scan, lambda number: probed_of(outcomes(number)))
         with tempfile.TemporaryFile(dir=runner.work_dir) as file:
             with pa.ipc.new_file(file, merger.schema) as writer:
                 for batch in _batches(merger.tables()):
                     writer.write_table(batch)
             file.flush()
-            mapped, release = map_file(file)
-    reader = pa.ipc.open_file(pa.py_buffer(mapped), options=pa.ipc.IpcReadOptions(use_threads=False))
-    return dataclasses.replace(merger.catalog(reader.read_all(), origin), release=release)
+            mapped, drop_pages = map_file(file)
+    return dataclasses.replace(scan.catalog(merger, open_arrow(mapped).read_all()), drop_pages=drop_pages)
 
 
 def _batches(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

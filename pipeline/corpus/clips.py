@@ -1,4 +1,4 @@
-"""Splitting every item into clips of a number of frames or seconds."""
+"""`Corpus.split`: every item as clips of a number of frames or seconds."""
 
 import functools
 from dataclasses import dataclass
@@ -9,14 +9,13 @@ import pyarrow.compute as pc
 
 from sampletables.opening import open as open_media
 from sampletables.pipeline.corpus import schema
-from sampletables.pipeline.corpus.alignments import clip_alignments
 from sampletables.pipeline.corpus.catalog import Catalog, Rejected
 from sampletables.pipeline.corpus.columns import Slice
 from sampletables.pipeline.corpus.cuts import (
     SLACK_SECONDS,
     FrameClock,
     FrameEdges,
-    Seconds,
+    Times,
     begin_of,
     cut,
     frame_edges,
@@ -29,12 +28,14 @@ from sampletables.rows import span_of, starts_of
 MAX_CLIPS = 200_000_000
 # Clips are made this many at a time, so that only the result grows with their number.
 _CLIPS_AT_ONCE = 1 << 20
+# A clip's last centred window lies a little past its end.
+_MARGIN_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
 class _Clips:
-    start: Seconds
-    end: Seconds
+    start: Times
+    end: Times
     frames: tuple[Ints, Ints] | None = None
 
 
@@ -43,15 +44,15 @@ class _ByFrames:
     """Frames of the video, or of a feature file."""
 
     size: int
-    edges_of: FrameEdges
+    read_edges: FrameEdges
 
-    def count(self, items: pa.Table, keep_tail: bool) -> Seconds:
+    def count(self, items: pa.Table, keep_tail: bool) -> Times:
         rows = Slice(items)
         clips = (rows["num_frames"] + rows["num_features"]) / self.size
         return np.asarray(np.ceil(clips) if keep_tail else np.floor(clips))
 
     def clips(self, items: pa.Table, numbers: Ints) -> _Clips:
-        rows, clock = Slice(items), FrameClock(items, self.edges_of)
+        rows, clock = Slice(items), FrameClock(items, self.read_edges)
         low = rows["first_frame"] + rows["first_feature"]
         first = low + numbers * self.size
         stop = np.minimum(first + self.size, low + rows["num_frames"] + rows["num_features"])
@@ -65,9 +66,9 @@ class _BySeconds:
     """Seconds of the video if there is one: an audio track often outlasts it by a packet."""
 
     size: float
-    edges_of: FrameEdges
+    read_edges: FrameEdges
 
-    def count(self, items: pa.Table, keep_tail: bool) -> Seconds:
+    def count(self, items: pa.Table, keep_tail: bool) -> Times:
         begin, end = self._span(items)
         if keep_tail:
             return np.asarray(np.maximum(np.ceil((end - begin - SLACK_SECONDS) / self.size), 0))
@@ -77,11 +78,11 @@ class _BySeconds:
         begin, end = self._span(items)
         return _Clips(begin + numbers * self.size, np.minimum(begin + (numbers + 1) * self.size, end))
 
-    def _span(self, items: pa.Table) -> tuple[Seconds, Seconds]:
+    def _span(self, items: pa.Table) -> tuple[Times, Times]:
         rows = Slice(items)
         begin, video = begin_of(rows), rows["width"] > 0
         end = begin + rows["duration"]
-        video_end = FrameClock(items, self.edges_of).time_of(rows["first_frame"] + rows["num_frames"])
+        video_end = FrameClock(items, self.read_edges).time_of(rows["first_frame"] + rows["num_frames"])
         begin = np.where(video, np.maximum(begin, rows["video_start"]), begin)
         return begin, np.where(video, np.minimum(end, video_end), end)
 
@@ -105,7 +106,7 @@ def split(catalog: Catalog, frames: int | None, seconds: float | None, keep_tail
         parents = span_of(clip_edges, clips)
         part = _cut_clips(table.take(parents), clips - clip_edges[parents], rule)
         for name, whole in alignments.items():
-            part = schema.with_column(part, name, clip_alignments(whole, parents, part))
+            part = schema.with_column(part, name, _clip_alignments(whole, parents, part))
         parts.append(part)
     rejected = catalog.rejected + (_without_frames(catalog) if frames else ())
     return catalog.derive(pa.concat_tables(parts[1:] or parts), rejected=rejected)
@@ -118,10 +119,10 @@ def _cut_clips(items: pa.Table, numbers: Ints, rule: _ByFrames | _BySeconds) -> 
         # A joined source is in step with its item from their first instants on.
         source = schema.source_table(items[name])
         shift = begin_of(Slice(source)) - begin
-        source = _as_clips(source, _Clips(clips.start + shift, clips.end + shift), rule.edges_of)
+        source = _as_clips(source, _Clips(clips.start + shift, clips.end + shift), rule.read_edges)
         items = schema.with_column(items, name, schema.source_column(source))
     keys = pc.binary_join_element_wise(items["key"], pa.array(numbers).cast(pa.string()), "#")
-    return schema.with_column(_as_clips(items, clips, rule.edges_of), "key", keys)
+    return schema.with_column(_as_clips(items, clips, rule.read_edges), "key", keys)
 
 
 def _as_clips(items: pa.Table, clips: _Clips, edges: FrameEdges) -> pa.Table:
@@ -131,7 +132,28 @@ def _as_clips(items: pa.Table, clips: _Clips, edges: FrameEdges) -> pa.Table:
     return with_times(items, start=clips.start, end=clips.end, clip_offset=offset)
 
 
-def _read_frame_edges(catalog: Catalog, path: str) -> Seconds:
+def _clip_alignments(alignments: pa.ChunkedArray, parents: Ints, clips: pa.Table) -> pa.Array:
+    """For each clip, the segments of its item's alignment that it overlaps.
+
+    A copy of the whole for every clip would grow with the square of a recording's length. The times stay
+    those of the labelled item, from whose start a clip's `clip_offset` counts too.
+    """
+    whole, rows = alignments.combine_chunks(), Slice(clips)
+    counts = whole.value_lengths().fill_null(0).to_numpy()
+    segments, edges = whole.flatten(), starts_of(counts)
+    # Complex numbers sort by their real part first: by item, then by time.
+    ends = np.repeat(np.arange(len(whole)), counts) + 1j * segments.field("end").to_numpy()
+    start, end = rows["clip_offset"], rows["clip_offset"] + rows["duration"]
+    stop = np.minimum(ends.searchsorted(parents + 1j * (end + _MARGIN_SECONDS)) + 1, edges[parents + 1])
+    first = np.minimum(ends.searchsorted(parents + 1j * (start - _MARGIN_SECONDS)), stop - 1)
+    first = np.maximum(first, edges[parents])
+    offsets = starts_of(stop - first)
+    chosen = np.arange(offsets[-1]) + np.repeat(first - offsets[:-1], stop - first)
+    missing = whole.is_null().take(parents)
+    return pa.ListArray.from_arrays(offsets.astype(np.int32), segments.take(chosen), whole.type, mask=missing)
+
+
+def _read_frame_edges(catalog: Catalog, path: str) -> Times:
     location = catalog.locate(path)
     video = (catalog.unwritten.get(path) or open_media(location)).video
     if video is None:

@@ -12,13 +12,12 @@ from typing import Literal, NamedTuple
 from sampletables import opening
 from sampletables.atomic import atomic_output
 from sampletables.errors import MediaError, UnsupportedError
-from sampletables.formats import format_of, readable_suffixes
+from sampletables.formats import format_of
 from sampletables.limits import Limits
-from sampletables.pipeline.corpus.finding import suffix_of
-from sampletables.pipeline.corpus.probing import rejection
-from sampletables.pipeline.jobs.files import Entry
-from sampletables.pipeline.jobs.running import Runner
-from sampletables.pipeline.jobs.tasks import Outcome
+from sampletables.pipeline.corpus.probe import rejection
+from sampletables.pipeline.jobs.files import JobFile, is_media_member
+from sampletables.pipeline.jobs.parts import Outcome
+from sampletables.pipeline.jobs.runner import Runner
 from sampletables.source import COPY_PIECE_BYTES, FileSource, Source
 from sampletables.stores.locations import is_shard
 from sampletables.stores.resolve import Stored, file_over, source_at, whole_source
@@ -26,7 +25,14 @@ from sampletables.stores.tar import Archive
 
 
 class Rewritten(NamedTuple):
-    """What became of one file. It was "kept" if its output was there already."""
+    """What `Jobs.rewrite` did with one file.
+
+    Attributes:
+        file: The input.
+        output: Where it goes.
+        status: "written", "failed", or "kept" if the output was there already.
+        reason: Why it failed.
+    """
 
     file: str
     output: str
@@ -35,8 +41,8 @@ class Rewritten(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Settings:
-    """The layout and the choice of tracks apply to MP4 files."""
+class RewriteSettings:
+    """The layout and the choice of tracks apply only to formats that have `select_tracks`."""
 
     folder: str
     fragment_seconds: Fraction | None
@@ -56,9 +62,9 @@ class Settings:
                 "a fragmented file has no chunks, so neither an interleave period nor co64 applies"
             )
 
-    def output_of(self, entry: Entry) -> str:
+    def output_of(self, file: JobFile) -> str:
         """A path from outside the root, or a URL, goes under the folder whole. None can lead out of it."""
-        return self.folder + os.path.normpath("/" + entry.path.rpartition("://")[2].lstrip("/"))
+        return self.folder + os.path.normpath("/" + file.path.rpartition("://")[2].lstrip("/"))
 
     def write(self, source: Source, output: str) -> None:
         media = opening.open(source, limits=self.limits)
@@ -77,41 +83,40 @@ class Settings:
 
 @dataclasses.dataclass(frozen=True)
 class RewriteTask:
-    entries: list[Entry]
-    settings: Settings
+    files: list[JobFile]
+    settings: RewriteSettings
 
     def identity(self) -> object:
-        return self.entries, repr(dataclasses.astuple(self.settings))
+        return self.files, repr(dataclasses.astuple(self.settings))
 
     def inputs(self) -> list[str]:
-        return [entry.location for entry in self.entries]
+        return [file.location for file in self.files]
 
     def outputs(self) -> list[str]:
-        return [self.settings.output_of(entry) for entry in self.entries]
+        return [self.settings.output_of(file) for file in self.files]
 
     def run(self) -> Outcome:
-        results = [result for entry in self.entries for result in self._rewrite(entry)]
+        results = [result for file in self.files for result in self._rewrite(file)]
         settled = all(result.status != "failed" for result in results)
         return Outcome.of_records((result._asdict() for result in results), settled=settled)
 
-    def _rewrite(self, entry: Entry) -> list[Rewritten]:
+    def _rewrite(self, file: JobFile) -> list[Rewritten]:
         """A bad input is reported. A fault of the output, such as a full disk, would meet every file."""
-        output, source = self.settings.output_of(entry), None
-        if entry.obstacle:
-            return [Rewritten(entry.name, output, "failed", entry.obstacle)]
+        output, source = self.settings.output_of(file), None
+        if file.obstacle:
+            return [Rewritten(file.name, output, "failed", file.obstacle)]
         if os.path.exists(output) and not self.settings.overwrite:
-            return [Rewritten(entry.name, output, "kept")]
+            return [Rewritten(file.name, output, "kept")]
         try:
-            if is_shard(entry.location):
-                return list(self._rewrite_shard(source := whole_source(entry.location), entry.name, output))
-            self.settings.write(source := source_at(entry.location), output)
+            if is_shard(file.location):
+                return list(self._rewrite_shard(source := whole_source(file.location), file.name, output))
+            self.settings.write(source := source_at(file.location), output)
         except (MediaError, OSError, ValueError) as error:
-            if source and isinstance(error, OSError) and error.filename != entry.location:
+            if source and isinstance(error, OSError) and error.filename != file.location:
                 raise
-            return [
-                Rewritten(entry.name, output, "failed", rejection(entry.name, entry.location, error).reason)
-            ]
-        return [Rewritten(entry.name, output, "written")]
+            reason = rejection(file.name, file.location, error).reason
+            return [Rewritten(file.name, output, "failed", reason)]
+        return [Rewritten(file.name, output, "written")]
 
     def _rewrite_shard(self, shard: Stored, name: str, output: str) -> Iterator[Rewritten]:
         """Label files, and media files that cannot be rewritten, are copied as they are."""
@@ -119,8 +124,8 @@ class RewriteTask:
         with (
             shard.open() as reader,
             tempfile.TemporaryDirectory(prefix=".", dir=os.path.dirname(output)) as scratch,
-            atomic_output(output) as file,
-            tarfile.TarFile(fileobj=file, mode="w", copybufsize=COPY_PIECE_BYTES) as written,
+            atomic_output(output) as stream,
+            tarfile.TarFile(fileobj=stream, mode="w", copybufsize=COPY_PIECE_BYTES) as written,
         ):
             archive = Archive(reader)
             for member in archive.members():
@@ -129,7 +134,7 @@ class RewriteTask:
                 source = shard.part(
                     member.offset, member.size, f"{name}/{member.name}", archive.head_of(member)
                 )
-                if suffix_of(member.name) in readable_suffixes() and "/." not in "/" + member.name:
+                if is_media_member(member):
                     result = Rewritten(source.name, f"{output}/{member.name}", "written")
                     try:
                         self.settings.write(source, temporary := os.path.join(scratch, "member"))
@@ -144,15 +149,14 @@ class RewriteTask:
                     written.addfile(header, content)
 
 
-def run_rewrite(runner: Runner, groups: list[list[Entry]], settings: Settings) -> list[Rewritten] | None:
-    outputs = Counter(settings.output_of(entry) for group in groups for entry in group)
-    if (most := outputs.most_common(1)[0])[1] > 1:
-        raise ValueError(
-            f"{most[0]}: {most[1]} files would be written there; rewrite their folders one by one"
-        )
-    if inputs := [entry.name for group in groups for entry in group if entry.location in outputs]:
+def run_rewrite(
+    runner: Runner, groups: list[list[JobFile]], settings: RewriteSettings
+) -> list[Rewritten] | None:
+    outputs = Counter(settings.output_of(file) for group in groups for file in group)
+    [(output, count)] = outputs.most_common(1)
+    if count > 1:
+        raise ValueError(f"{output}: {count} files would be written there; rewrite their folders one by one")
+    if inputs := [file.name for group in groups for file in group if file.location in outputs]:
         raise ValueError(f"{inputs[0]}: would be replaced by an output; give another folder")
-    with runner.run("rewrite", len(groups), lambda number: RewriteTask(groups[number], settings)) as outcomes:
-        if outcomes is None:
-            return None
-        return [Rewritten(**record) for number in range(len(groups)) for record in outcomes(number).records]
+    tasks = [RewriteTask(group, settings) for group in groups]
+    return runner.collect("rewrite", tasks, lambda record: Rewritten(**record))

@@ -1,4 +1,4 @@
-"""Joining further sources to a corpus by key: tables, alignments, feature files and other corpora."""
+"""`Corpus.join`: more columns by key, from tables, alignments, feature files and other corpora."""
 
 import os
 from collections import Counter
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from sampletables.pipeline.corpus import schema
 from sampletables.pipeline.corpus.catalog import Catalog, Rejected
-from sampletables.pipeline.corpus.finding import suffix_of
+from sampletables.pipeline.corpus.htk_lists import read_mlf
 from sampletables.pipeline.corpus.manifest import (
     MANIFEST_SUFFIXES,
     PATH_NAMES,
@@ -20,8 +20,7 @@ from sampletables.pipeline.corpus.manifest import (
     table_of,
     tidy,
 )
-from sampletables.pipeline.corpus.mlf import read_mlf
-from sampletables.pipeline.corpus.subsets import rebased
+from sampletables.pipeline.corpus.paths import rebased, suffix_of
 from sampletables.pipeline.hashing import Ints
 from sampletables.stores.locations import shard_splits
 

@@ -2,10 +2,9 @@
 
 import dataclasses
 
-from sampletables.pipeline.jobs.offline.evaluator import OfflineEvaluator
-from sampletables.pipeline.jobs.offline.report import OfflineReport
-from sampletables.pipeline.jobs.running import Runner
-from sampletables.pipeline.jobs.tasks import Outcome
+from sampletables.pipeline.jobs.offline.evaluator import OfflineEvaluator, OfflineReport
+from sampletables.pipeline.jobs.parts import Outcome
+from sampletables.pipeline.jobs.runner import Runner
 
 # Every part is sent the model and the corpus, so there are few.
 _MOST_PARTS, _FEWEST_ITEMS = 256, 8
@@ -30,18 +29,13 @@ class EvaluateTask:
 
     def run(self) -> Outcome:
         report = self.evaluator.run(self.items)
-        return Outcome.of_records(
-            [dataclasses.asdict(report)], settled=not (report.failed or report.non_finite)
-        )
+        settled = not (report.failed or report.non_finite)
+        return Outcome.of_records([dataclasses.asdict(report)], settled=settled)
 
 
 def run_evaluate(runner: Runner, evaluator: OfflineEvaluator) -> OfflineReport | None:
     items = range(len(evaluator.corpus))
     size = max(-(-len(items) // _MOST_PARTS), _FEWEST_ITEMS)
-    spans = [items[first : first + size] for first in items[::size]]
-    with runner.run(
-        "evaluate", len(spans), lambda number: EvaluateTask(evaluator, spans[number])
-    ) as outcomes:
-        if outcomes is None:
-            return None
-        return sum((OfflineReport(**outcomes(n).records[0]) for n in range(len(spans))), OfflineReport())
+    tasks = [EvaluateTask(evaluator, items[first : first + size]) for first in items[::size]]
+    reports = runner.collect("evaluate", tasks, lambda record: OfflineReport(**record))
+    return None if reports is None else sum(reports, OfflineReport())

@@ -1,17 +1,66 @@
-"""One item's output files, which grow a chunk at a time under hidden names and appear when complete."""
+"""The output files: names that stay inside their folder and never coincide, and writing one item's files."""
 
+import hashlib
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+import pyarrow.compute as pc
 
 from sampletables.atomic import atomic_output
-from sampletables.pipeline.corpus.htk import htk_header
+from sampletables.pipeline.corpus.catalog import Catalog
+from sampletables.pipeline.corpus.feature_files import htk_header
 from sampletables.pipeline.streams.chain import Array
+
+# The escape itself, what some file system forbids, and a dot that would hide a file or climb out of a folder.
+_UNSAFE = re.compile(r'[%\\/:*?"<>|\x00-\x1f\x7f]|^\.')
+# A folder named like this could take the place of another key's file.
+_LIKE_A_FILE = re.compile(r"\.(?=(npy|htk)\Z)", re.IGNORECASE)
+# File systems allow 255 bytes, which must also hold a hash and a suffix.
+_NAME_BYTES = 200
+
+
+def escape(text: str) -> str:
+    """`text` as one part of a path. Different texts give different names."""
+    name = _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", text) or "%"
+    if len(name.encode()) > _NAME_BYTES:
+        return name.encode()[:_NAME_BYTES].decode(errors="ignore") + _mark(text)
+    return name
+
+
+def _mark(text: str) -> str:
+    """No escape makes "%~", so a marked name equals no unmarked one."""
+    return "%~" + hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+class FileNames:
+    """The file name of each key of a corpus, without a suffix. A key's slashes make folders."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        keys = catalog.table["key"]
+        counts = pc.value_counts(keys)
+        if len(counts) < len(keys):
+            key = counts.filter(pc.greater(counts.field("counts"), 1))[0]["values"]
+            first, second = pc.indices_nonzero(pc.equal(keys, key))[:2].to_pylist()
+            raise ValueError(
+                f"{catalog.describe(first)} and {catalog.describe(second)} have one key, and would share "
+                "their output files; give each item a key of its own"
+            )
+        # macOS and Windows take these for one name, and outputs get copied there.
+        folded = pc.utf8_lower(pc.utf8_upper(pc.utf8_normalize(keys, "NFD")))
+        counts = pc.value_counts(folded)
+        shared = counts.filter(pc.greater(counts.field("counts"), 1)).field("values")
+        self._alike = frozenset(keys.filter(pc.is_in(folded, shared)).to_pylist())
+
+    def of(self, key: str) -> str:
+        *folders, name = map(escape, key.split("/"))
+        name += _mark(key) if key in self._alike else ""
+        return "/".join([*(_LIKE_A_FILE.sub("%2E", folder) for folder in folders), name])
 
 
 class WriteError(Exception):
@@ -26,7 +75,10 @@ class _Abandoned(Exception):
 
 
 class ItemFiles:
-    """`paths` has the files to write, by output; the suffix gives the format. It must be closed."""
+    """One item's files, which grow under hidden names and appear when complete. It must be closed.
+
+    `paths` has the files to write, by output. The suffix gives the format.
+    """
 
     def __init__(self, item: int, paths: Mapping[str, Path], frames: int, period_seconds: float) -> None:
         self.item, self.written = item, 0

@@ -1,0 +1,236 @@
+"""The second step of a scan: a row for each file or segment of one part, from the files' headers."""
+
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sampletables.errors import LimitError, MediaError, UnsupportedError, raise_if_outage
+from sampletables.formats import format_of
+from sampletables.limits import Limits
+from sampletables.media import Media
+from sampletables.opening import open as open_media
+from sampletables.pipeline.corpus.catalog import Rejected
+from sampletables.pipeline.corpus.cuts import SLACK_SECONDS, Times, cut, frame_edges
+from sampletables.pipeline.corpus.feature_files import FEATURE_SUFFIXES, read_feature_header
+from sampletables.pipeline.corpus.paths import location_of, suffix_of
+from sampletables.pipeline.corpus.pools import map_locations
+from sampletables.pipeline.corpus.schema import BLANK_ITEM, ITEM_SCHEMA
+from sampletables.pipeline.corpus.sources import Entry
+from sampletables.pipeline.corpus.stamp import Stamp, is_untouched, take_stamp
+from sampletables.pipeline.corpus.text import storable
+from sampletables.source import Source
+from sampletables.stores.locations import Access
+from sampletables.stores.resolve import Stored, file_over, source_at
+from sampletables.track import Track
+
+Row = dict[str, Any]
+
+_LINEAR_PCM = re.compile(r"pcm_[suf](8|16|24|32|64)([lb]e)?")
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some files of a listing, or one tar shard. It and its result can be sent to another process.
+
+    An earlier index has the rows `known`, by position in `entries`, and set `known_bad` aside.
+    """
+
+    root: str
+    entries: list[Entry]
+    frame_period: float
+    limits: Limits
+    features_only: bool
+    access: Mapping[str, Access]
+    unwritten: Mapping[str, Media]
+    known: Mapping[int, Row]
+    known_bad: Mapping[str, tuple[Stamp, str]]
+
+    def locate(self, path: str) -> str:
+        return location_of(self.root, path, self.access)
+
+
+@dataclass(frozen=True)
+class Probed:
+    """`items` has a row for each entry at the positions `kept`.
+
+    Only the members of a shard have their keys yet, and further columns from their label files.
+    """
+
+    items: pa.Table
+    kept: list[int]
+    rejected: list[Rejected]
+    bad_stamps: dict[str, tuple[int, int]]
+
+
+def probe_files(part: Part) -> Probed:
+    by_file = defaultdict(list)
+    for position, entry in enumerate(part.entries):
+        by_file[part.locate(entry.path)].append(position)
+    prober = _Prober(part)
+    map_locations(lambda location: prober.add_file(location, by_file[location]), list(by_file))
+    prober.cut_segments()
+    kept = sorted(prober.rows)
+    items = pa.Table.from_pylist([prober.rows[position] for position in kept], ITEM_SCHEMA)
+    rejected = [prober.rejected[position] for position in sorted(prober.rejected)]
+    return Probed(items, kept, rejected, dict(sorted(prober.bad_stamps.items())))
+
+
+def describe_file(source: Stored, path: str, part: Part) -> tuple[Row, Media | None]:
+    """The row of a whole file, without its stamp."""
+    if part.features_only or suffix_of(path) in FEATURE_SUFFIXES:
+        return _describe_features(source, part.frame_period) | {"path": path}, None
+    media = open_media(source, limits=part.limits)
+    return _describe_media(media) | {"path": path}, media
+
+
+def rejection(path: str, location: str, error: Exception) -> Rejected:
+    """Why a file is set aside. An outage is no such reason: it would change the corpus without a word."""
+    raise_if_outage(error)
+    if isinstance(error, UnicodeEncodeError):
+        by_locale = sys.getfilesystemencoding() != "utf-8"
+        cause = (
+            "is not in the locale's encoding; set PYTHONUTF8=1" if by_locale else "is not UTF-8; rename it"
+        )
+        return Rejected(storable(path), f"its name {cause}")
+    return Rejected(path, getattr(error, "strerror", None) or str(error).removeprefix(f"{location}: "))
+
+
+class _Prober:
+    """Gathers a row, or a reason, for each position in a part."""
+
+    def __init__(self, part: Part) -> None:
+        self._part = part
+        self.rows: dict[int, Row] = {}
+        self.rejected: dict[int, Rejected] = {}
+        self.bad_stamps: dict[str, tuple[int, int]] = {}
+        # The whole file's row for each entry of a segment, and the frame times that cutting may need.
+        self._uncut: dict[int, Row] = {}
+        self._frame_edges: dict[str, Times] = {}
+
+    def add_file(self, location: str, positions: list[int]) -> None:
+        part, path, stamp = self._part, self._part.entries[positions[0]].path, None
+        try:
+            path.encode()
+            if self._reuse(location, positions):
+                return
+            if (bad := part.known_bad.get(path)) and is_untouched(location, bad[0]):
+                stamp = bad[0]
+                raise MediaError(bad[1])
+            if (media := part.unwritten.get(path)) is not None:
+                whole = _describe_media(media) | {"pcm_offset": 0, "path": path}
+            else:
+                stamp = take_stamp(source := source_at(location))
+                whole, media = describe_file(source, path, part)
+                whole |= stamp._asdict()
+        except (MediaError, OSError, ValueError) as error:
+            self.rejected[positions[0]] = rejection(path, location, error)
+            if stamp and isinstance(error, MediaError) and not isinstance(error, LimitError):
+                self.bad_stamps[path] = stamp.size_bytes, stamp.mtime_ns
+            return
+        for position in positions:
+            is_whole = _span(part.entries[position], whole) == (None, None)
+            (self.rows if is_whole else self._uncut)[position] = whole
+        if media is not None and media.video is not None and not whole["constant_rate"]:
+            self._frame_edges[path] = frame_edges(media.video)
+
+    def _reuse(self, location: str, positions: list[int]) -> bool:
+        known = self._part.known
+        if not all(position in known for position in positions):
+            return False
+        if untouched := is_untouched(location, Stamp(*(known[positions[0]][name] for name in Stamp._fields))):
+            self.rows |= {position: known[position] for position in positions}
+        return untouched
+
+    def cut_segments(self) -> None:
+        if not self._uncut:
+            return
+        spans = [_span(self._part.entries[position], whole) for position, whole in self._uncut.items()]
+        starts = np.array([-np.inf if start is None else start for start, _ in spans])
+        ends = np.array([np.inf if end is None else end for _, end in spans])
+        wholes = pa.Table.from_pylist(list(self._uncut.values()), ITEM_SCHEMA)
+        rows = cut(wholes, starts, ends, self._frame_edges.__getitem__).to_pylist()
+        for (position, whole), row, (start, end) in zip(self._uncut.items(), rows, spans, strict=True):
+            entry = self._part.entries[position]
+            if reason := _why_unusable(entry, row, whole):
+                self.rejected[position] = Rejected(entry.path, reason)
+            else:
+                self.rows[position] = row | {"start": start, "end": end}
+
+
+def _why_unusable(entry: Entry, segment: Row, whole: Row) -> str | None:
+    if entry.features and entry.features.stop > whole["num_features"]:
+        return f"has {whole['num_features']} frames, but frame {entry.features.stop - 1} is listed"
+    if not segment["num_frames"] + segment["num_samples"] + segment["num_features"]:
+        end = "its end" if entry.end is None else f"{entry.end:g} s"
+        return f"holds nothing from {entry.start or 0:g} s to {end}; it lasts {whole['duration']:g} s"
+    return None
+
+
+def _span(entry: Entry, whole: Row) -> tuple[float | None, float | None]:
+    if entry.features is None:
+        return entry.start, entry.end
+    return entry.features.start * whole["feature_period"], entry.features.stop * whole["feature_period"]
+
+
+def _describe_features(source: Source, default_period: float) -> Row:
+    with file_over(source) as file:
+        header = read_feature_header(file, source.name)
+    period = header.period_seconds or default_period
+    return BLANK_ITEM | {
+        "duration": header.frames * period,
+        "num_features": header.frames,
+        "feature_size": header.size,
+        "feature_period": period,
+    }
+
+
+def _describe_media(media: Media) -> Row:
+    video, audio = media.video, media.audio
+    tracks = [track for track in (video, audio) if track is not None]
+    if not tracks:
+        raise UnsupportedError("has no video or audio track")
+    begin = min(track.start for track in tracks)
+    end = max(track.start + track.duration for track in tracks)
+    row = BLANK_ITEM | {"duration": float(end - begin)}
+    if video is not None:
+        row |= _describe_video(video)
+    if audio is not None:
+        row |= {
+            "num_samples": audio.num_samples,
+            "sample_rate": audio.sample_rate,
+            "num_channels": audio.num_channels,
+            "audio_codec": audio.codec,
+            "audio_start": float(audio.start),
+        }
+        if format_of(media).plain_pcm:
+            row["pcm_offset"] = _pcm_offset(audio)
+    return row
+
+
+def _describe_video(video: Track) -> Row:
+    edges = frame_edges(video)
+    count, span = len(edges) - 1, edges[-1] - edges[0]
+    rate = float(video.frame_rate or 0) if count and span > 0 else 0.0
+    steady = rate > 0 and np.abs(edges - edges[0] - np.arange(count + 1) / rate).max() < SLACK_SECONDS
+    return {
+        "num_frames": count,
+        "width": video.width,
+        "height": video.height,
+        "frame_rate": rate if steady or not rate else count / span,
+        "constant_rate": bool(steady),
+        "video_codec": video.codec,
+        "video_start": edges[0],
+    }
+
+
+def _pcm_offset(audio: Track) -> int:
+    """Where the samples start if they are linear PCM, packed end to end; otherwise 0."""
+    rows, linear = audio.table.rows, _LINEAR_PCM.fullmatch(audio.codec)
+    packed = linear and len(rows.sizes) == 1 and rows.sizes[0] == int(linear[1]) // 8 * audio.num_channels
+    return int(rows.offsets[0]) if packed else 0

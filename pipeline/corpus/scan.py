@@ -1,0 +1,321 @@
+"""A scan, from what the user named to the catalog of its items.
+
+1. `sources.find` lists the files and shards.
+2. The listing is cut into parts. `probe_part` makes the rows of each, anywhere and in any order.
+3. `Merger` puts those rows in order, and gives them their keys and labels.
+
+`Scan.run` takes these steps in memory. The index job takes the same ones through files.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sampletables.atomic import StrPath
+from sampletables.errors import MalformedError
+from sampletables.limits import Limits
+from sampletables.pipeline.corpus import schema
+from sampletables.pipeline.corpus.catalog import Catalog, Rejected, this_release
+from sampletables.pipeline.corpus.index import load_index
+from sampletables.pipeline.corpus.manifest import table_of
+from sampletables.pipeline.corpus.origin import origin_of
+from sampletables.pipeline.corpus.paths import UNWRITTEN, location_of, suffix_of
+from sampletables.pipeline.corpus.pools import as_finished, threads_on_demand
+from sampletables.pipeline.corpus.probe import Part, Probed, Row, probe_files
+from sampletables.pipeline.corpus.shards import as_text, probe_shard
+from sampletables.pipeline.corpus.sources import Entry, Scannable, find, sources_of, warn_if_empty
+from sampletables.pipeline.corpus.stamp import Stamp
+from sampletables.pipeline.corpus.text import storable
+from sampletables.pipeline.hashing import Ints
+from sampletables.pipeline.settings import require_positive
+from sampletables.stores.locations import as_location, is_shard
+from sampletables.stores.resolve import exists
+
+Labels = Literal["folder"] | Callable[[Path], object] | None
+
+_PART_FILES = 128
+_ROWS_AT_ONCE = 1 << 14
+_FUNCTION = "the labels function"
+
+
+class Scan:
+    """Making one lists the files. The arguments are those of `Corpus.scan`."""
+
+    def __init__(
+        self,
+        source: Scannable,
+        root: StrPath | None,
+        labels: Labels,
+        previous: Catalog | StrPath | None,
+        frame_period: float,
+        limits: Limits,
+    ) -> None:
+        # A generator could be passed over only once.
+        self._source = source if isinstance(source, str | os.PathLike) else sources_of(source)
+        self.listing = find(self._source, root)
+        require_positive("frame_period", frame_period)
+        self.labels, self._frame_period, self._limits = labels, frame_period, limits
+        #: For each part, the positions of its entries in the listing.
+        self.spans = part_spans(entry.path for entry in self.listing.entries)
+        if previous is not None and not isinstance(previous, Catalog):
+            previous = load_index(as_location(previous), None) if exists(as_location(previous)) else None
+        # A shard is always read again: its label files are known only from the shard itself.
+        has_files = not all(is_shard(entry.path) for entry in self.listing.entries)
+        self._earlier = _Earlier(previous, frame_period) if previous is not None and has_files else None
+
+    def run(
+        self, executor: Executor | None, workers: int, progress: Callable[[int, int], None] | None
+    ) -> Catalog:
+        results, done = {}, 0
+        with ExitStack() as stack:
+            if executor is None and workers > 1:
+                executor = stack.enter_context(threads_on_demand(workers))
+            parts = map(self.part, range(len(self.spans)))
+            for number, probed in stack.enter_context(closing(as_finished(probe_part, parts, executor))):
+                results[number] = probed
+                done += len(self.spans[number])
+                if progress:
+                    progress(done, len(self.listing.entries))
+        merger = Merger(self, results.__getitem__)
+        return self.catalog(merger, pa.concat_tables(merger.tables()).combine_chunks())
+
+    def part(self, number: int) -> Part:
+        """Each is made when it is asked for, so that a long listing stays compressed."""
+        listing, span, earlier = self.listing, self.spans[number], self._earlier
+        entries = list(listing.entries[span.start : span.stop])
+        paths = {entry.path for entry in entries}
+        access = {}
+        if listing.access:
+            locations = [listing.root, *(location_of(listing.root, path) for path in paths)]
+            access = {each: listing.access[each] for each in locations if each in listing.access}
+        return Part(
+            root=listing.root,
+            entries=entries,
+            frame_period=self._frame_period,
+            limits=self._limits,
+            features_only=listing.features_only,
+            access=access,
+            unwritten={path: listing.unwritten[path] for path in paths if path in listing.unwritten},
+            known=earlier.items(entries) if earlier else {},
+            known_bad=earlier.bad(paths) if earlier else {},
+        )
+
+    def catalog(self, merger: "Merger", table: pa.Table) -> Catalog:
+        """The result of the scan. `table` holds the rows of `merger.tables()`."""
+        root = self.listing.root
+        catalog = Catalog(
+            table,
+            root,
+            indexed_root=root,
+            rejected=tuple(dict.fromkeys(merger.rejected)),
+            bad_stamps=merger.bad_stamps,
+            unwritten=self.listing.unwritten,
+            access=self.listing.access,
+            origin=origin_of(sources_of(self._source), root, self.labels, self._frame_period, self._limits),
+            scanned_by=this_release(),
+        )
+        warn_if_empty(catalog, self._source)
+        return catalog
+
+
+def require_labels(labels: object) -> None:
+    if not (labels in ("folder", None) or callable(labels)):
+        raise ValueError(f'labels={labels!r} is unknown; use "folder", None or a function of the path')
+
+
+def part_spans(paths: Iterable[str], most: int = _PART_FILES) -> list[range]:
+    """The positions of each part's paths. A part is one tar shard, or up to `most` files."""
+    spans: list[range] = []
+    is_open = False
+    for position, path in enumerate(paths):
+        alone = is_shard(path)
+        first = spans.pop().start if is_open and not alone and len(spans[-1]) < most else position
+        spans.append(range(first, position + 1))
+        is_open = not alone
+    return spans
+
+
+def probe_part(part: Part) -> Probed:
+    return probe_shard(part) if is_shard(part.entries[0].path) else probe_files(part)
+
+
+class Merger:
+    """Passes over the parts twice, so that it need hold only one at a time. `probed` gives a part's result.
+
+    Making one learns what all must share: the columns, and whether keys clash. `tables` is the second.
+    """
+
+    def __init__(self, scan: Scan, probed: Callable[[int], Probed]) -> None:
+        self._listing, self._spans, self._probed = scan.listing, scan.spans, probed
+        labels = scan.labels
+        self._keys = _Keys(self._listing.entries)
+        self._given = {schema.free_name(name): column for name, column in self._listing.columns.items()}
+        self.rejected = [Rejected(path, reason) for path, reason in self._listing.set_aside]
+        self.bad_stamps: dict[str, tuple[int, int]] = {}
+        self._computed: list[pa.Table] = []
+        types: dict[str, set[pa.DataType]] = defaultdict(set)
+        member_keys = [np.empty(0, np.int64)]
+        for number, span in enumerate(self._spans):
+            result = probed(number)
+            self.rejected += result.rejected
+            self.bad_stamps |= result.bad_stamps
+            for name in schema.user_columns(result.items):
+                types[name].add(result.items[name].type)
+            if self._is_shard(span):
+                member_keys.append(np.fromiter(map(hash, result.items["key"].to_pylist()), np.int64))
+            if callable(labels):
+                values = (labels(Path(name)) for name in self._names(result.items))
+                rows = [value if isinstance(value, Mapping) else {"label": value} for value in values]
+                self._computed.append(table_of(rows, _FUNCTION))
+        self._members_clash = _repeats(np.concatenate(member_keys))
+        self._by_folder = labels == "folder" and "label" not in types and "label" not in self._given
+        fields = {name: _common_type(kinds) for name, kinds in types.items()}
+        fields |= {name: column.type for name, column in self._given.items()}
+        fields |= {"label": pa.string()} if self._by_folder else self._computed_types()
+        self.schema = pa.schema([*schema.ITEM_SCHEMA, *fields.items()])
+
+    def tables(self) -> Iterator[pa.Table]:
+        """The items in order, all with one schema."""
+        yield self.schema.empty_table()
+        for number, span in enumerate(self._spans):
+            result = self._probed(number)
+            items, positions = result.items, span.start + np.array(result.kept, np.int64)
+            columns = dict(zip(items.column_names, items.columns, strict=True))
+            if not self._is_shard(span):
+                columns["key"] = pa.array(map(self._keys.of, positions.tolist()), pa.string())
+            elif self._members_clash and len(items):
+                shard = self._keys.of(span.start)
+                columns["key"] = pc.binary_join_element_wise(shard, items["key"], "/")
+            for name, column in self._given.items():
+                columns[name] = column.slice(span.start, len(span)).take(positions - span.start)
+            if self._by_folder:
+                folders = (storable(os.path.basename(os.path.dirname(name))) for name in self._names(items))
+                columns["label"] = pa.array([folder or None for folder in folders], pa.string())
+            if self._computed:
+                computed = self._computed[number]
+                columns |= zip(map(schema.free_name, computed.column_names), computed.columns, strict=True)
+            arrays = [_as_type(columns.get(field.name), field.type, len(items)) for field in self.schema]
+            yield pa.table(arrays, schema=self.schema)
+
+    def _is_shard(self, span: range) -> bool:
+        return is_shard(self._listing.entries[span.start].path)
+
+    def _names(self, items: pa.Table) -> Iterator[str]:
+        root, unwritten = self._listing.root, self._listing.unwritten
+        return (
+            unwritten[p].name if p in unwritten else location_of(root, p) for p in items["path"].to_pylist()
+        )
+
+    def _computed_types(self) -> dict[str, pa.DataType]:
+        try:
+            schemas = [pa.schema([]), *(table.schema for table in self._computed)]
+            united = pa.unify_schemas(schemas, promote_options="permissive")
+        except pa.ArrowException as error:
+            raise MalformedError(f"{_FUNCTION}: its values are not all of one type: {error}") from None
+        return {schema.free_name(field.name): field.type for field in united}
+
+
+def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
+    """Shards that disagree on what a label is keep it as text."""
+    try:
+        schemas = [pa.schema({"label": kind}) for kind in kinds]
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        return pa.string()
+
+
+def _as_type(column: pa.ChunkedArray | pa.Array | None, kind: pa.DataType, count: int) -> pa.Array:
+    if column is None:
+        return pa.nulls(count, kind)
+    if column.type == kind:
+        return column
+    return as_text(column.to_pylist()) if kind == pa.string() else column.cast(kind, safe=False)
+
+
+class _Keys:
+    """The path without its suffix; with it where two files differ only there; numbered where one repeats."""
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self._requests = entries
+        # By their hashes, so that the names need not all be held.
+        names = np.fromiter((hash(_name(entry)) for entry in entries), np.int64, len(entries))
+        stems = np.fromiter((hash(os.path.splitext(_name(r))[0]) for r in entries), np.int64, len(entries))
+        self._numbers: Ints | None = None
+        self._shared_stems: set[int] = set()
+        if _repeats(stems.copy()):
+            _, firsts, files, uses = np.unique(
+                names, return_index=True, return_inverse=True, return_counts=True
+            )
+            distinct, counts = np.unique(stems[firsts], return_counts=True)
+            self._shared_stems = set(distinct[counts > 1].tolist())
+            order, numbers = files.argsort(kind="stable"), np.empty(len(files), np.int64)
+            numbers[order] = np.arange(len(files)) - (uses.cumsum() - uses)[files[order]]
+            self._numbers = np.where(uses[files] > 1, numbers, -1)
+
+    def of(self, position: int) -> str:
+        if (entry := self._requests[position]).key:
+            return entry.key
+        key = os.path.splitext(name := _name(entry))[0]
+        if self._numbers is None:
+            return key
+        key = name if hash(key) in self._shared_stems else key
+        return key if self._numbers[position] < 0 else f"{key}#{self._numbers[position]}"
+
+
+def _name(entry: Entry) -> str:
+    return os.path.basename(entry.path) if entry.path.startswith(UNWRITTEN) else entry.path
+
+
+def _repeats(values: Ints) -> bool:
+    values.sort()
+    return bool((values[1:] == values[:-1]).any())
+
+
+class _Earlier:
+    """Finds what an earlier index says about a part's entries, by their hashes."""
+
+    def __init__(self, catalog: Catalog, frame_period: float) -> None:
+        self._catalog, self._reasons = catalog, dict(catalog.rejected)
+        pairs = np.fromiter(_answered(catalog, frame_period), np.dtype((np.int64, 2)))
+        self._hashes, self._rows = np.ascontiguousarray(pairs[pairs[:, 0].argsort()].T)
+
+    def items(self, entries: list[Entry]) -> dict[int, Row]:
+        hashes = np.array([hash(entry._replace(key=None)) for entry in entries], np.int64)
+        places = self._hashes.searchsorted(hashes)
+        found = np.flatnonzero(places < self._hashes.searchsorted(hashes, "right"))
+        names = schema.ITEM_SCHEMA.names
+        columns = [self._catalog.columns.values(name, self._rows[places[found]]) for name in names]
+        rows = zip(
+            found.tolist(),
+            (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)),
+            strict=True,
+        )
+        return {position: row for position, row in rows if row["path"] == entries[position].path}
+
+    def bad(self, paths: set[str]) -> dict[str, tuple[Stamp, str]]:
+        """Another release's verdicts are not taken: this one may read what that one could not."""
+        stamps = self._catalog.bad_stamps if self._catalog.scanned_by == this_release() else {}
+        return {path: (Stamp(*stamps[path], 0), self._reasons[path]) for path in paths if path in stamps}
+
+
+def _answered(catalog: Catalog, frame_period: float) -> Iterator[tuple[int, int]]:
+    """The hash of each entry that a row of the catalog answers, and that row."""
+    names = ("path", "start", "end", "first_feature", "num_features", "feature_period", "audio_codec")
+    batches = [] if catalog.is_split else catalog.table.select(names).to_batches(_ROWS_AT_ONCE)
+    rows = (row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
+    for row, (path, start, end, first, count, period, codec) in enumerate(rows):
+        # The first release, which did not name itself, took Cool Edit's floats for integers.
+        if codec == "pcm_s32le" and catalog.scanned_by is None:
+            continue
+        if not count or period == frame_period or suffix_of(path) != ".npy":
+            yield hash(Entry(path, None, start, end)), row
+            if count and start is not None:
+                yield hash(Entry(path, features=range(first, first + count))), row

@@ -1,0 +1,294 @@
+"""The first step of a scan: from a folder, pattern, list, manifest or script to a `Listing` of its files."""
+
+import hashlib
+import itertools
+import os
+import pickle
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar, overload
+
+import pyarrow as pa
+
+from sampletables.atomic import StrPath
+from sampletables.errors import UnsupportedError, raise_if_outage
+from sampletables.foreign import refuse_foreign
+from sampletables.formats import format_names, readable_suffixes
+from sampletables.media import Media
+from sampletables.pipeline.corpus.catalog import Catalog
+from sampletables.pipeline.corpus.feature_files import FEATURE_SUFFIXES
+from sampletables.pipeline.corpus.htk_lists import read_script
+from sampletables.pipeline.corpus.manifest import MANIFEST_SUFFIXES, read_manifest
+from sampletables.pipeline.corpus.paths import UNWRITTEN, absolute, common_root, root_access, suffix_of
+from sampletables.pipeline.corpus.pools import map_locations
+from sampletables.pipeline.corpus.stamp import checksum
+from sampletables.pipeline.corpus.text import storable, warn
+from sampletables.source import HEAD_BYTES
+from sampletables.stores.listing import expand, first_bytes, fixed_folder, is_folder, is_pattern, walk
+from sampletables.stores.locations import Access, access_of, as_location, folder_of, is_shard, is_url
+from sampletables.stores.resolve import status_of, whole_source
+from sampletables.stores.tar import Archive
+
+_Value = TypeVar("_Value")
+
+Scannable = StrPath | Media | Iterable[StrPath | Media]
+#: Picks the files to use among those of a folder, and may note others as (path, reason).
+Chooser = Callable[[Sequence[str], list[tuple[str, str]]], Iterable[str]]
+
+_SCRIPT_SUFFIX = ".scp"
+# A file of these kinds is listed even if no format reads it, so that it is set aside with the remedy.
+_TRIED_SUFFIXES = frozenset(
+    {".webm", ".mkv", ".avi", ".ogg", ".ogv", ".opus", ".mp3", ".flac", ".aac", ".aif", ".aiff"}
+)
+# These are set aside unlisted. In a listing, they would change the keys of converted files beside them.
+_UNREAD_SUFFIXES = frozenset(
+    {".ts", ".mts", ".m2ts", ".m4s", ".flv", ".mpg", ".mpeg", ".vob", ".wmv", ".asf", ".mxf", ".dv"}
+    | {".sph", ".nist", ".au", ".snd", ".caf", ".aifc", ".wma", ".oga", ".mka", ".mp2", ".ac3", ".amr"}
+    | {".ape", ".wv", ".spx"}
+)
+_BESIDE_MEDIA = "lies beside media files, which may be its own, unpacked; to read it, name it as a source"
+_SUFFIXES_SHOWN = 8
+_BLOCK_VALUES = 4096
+
+
+class Entry(NamedTuple):
+    """A file, a segment of one, or a tar shard of many. `features` is a range of a feature file's frames."""
+
+    path: str
+    key: str | None = None
+    start: float | None = None
+    end: float | None = None
+    features: range | None = None
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Paths are relative to `root` where they lie under it. `columns` have a value for each entry."""
+
+    root: str
+    entries: Sequence[Entry]
+    columns: dict[str, pa.ChunkedArray] = field(default_factory=dict)
+    # The credentials of web URLs, which the paths are without.
+    access: dict[str, Access] = field(default_factory=dict)
+    unwritten: dict[str, Media] = field(default_factory=dict)
+    set_aside: list[tuple[str, str]] = field(default_factory=list)
+    # A script list names feature files, whatever their suffixes.
+    features_only: bool = False
+
+    @classmethod
+    def under(
+        cls, root: str, entries: Iterable[Entry], columns: dict[str, pa.ChunkedArray] | None = None
+    ) -> "Listing":
+        root = absolute(as_location(root))
+        prefix, accesses = os.path.join(root, ""), root_access(root)
+
+        def stored(entry: Entry) -> Entry:
+            given = as_location(entry.path) if is_url(entry.path) else os.path.normpath(entry.path)
+            path = str(given).removeprefix(prefix)
+            if any(access := access_of(given)) and accesses.setdefault(str(given), access) != access:
+                raise UnsupportedError(
+                    f"{given}: is listed with two queries or passwords; a corpus stores neither, since they "
+                    "may be credentials, so each file needs a path of its own"
+                )
+            return Entry(path, *entry[1:])
+
+        return cls(str(root), CompressedList(map(stored, entries)), columns or {}, accesses)
+
+
+def find(source: Scannable, root: StrPath | None, choose: Chooser | None = None) -> Listing:
+    """List what `source` names. In a folder, that is its media or feature files, or what `choose` picks."""
+    root = None if root is None else as_location(root)
+    choose = choose or _items_among
+    if not isinstance(source, str | os.PathLike):
+        return _list_all(sources_of(source), root, choose)
+    path = as_location(source)
+    if is_pattern(path) or is_folder(path):
+        return _list_all([path], root, choose)
+    if not is_listing_file(path):
+        _require_usable(path)
+        return _list_all([path], root, choose)
+    root = absolute(root or folder_of(path))
+    if suffix_of(path) == _SCRIPT_SUFFIX:
+        entries = [Entry(line.path, line.key, features=line.frames) for line in read_script(path)]
+        return replace(Listing.under(root, entries), features_only=True)
+    rows, columns = read_manifest(path, root)
+    return Listing.under(root, itertools.starmap(Entry, rows), columns)
+
+
+def sources_of(source: Scannable) -> list[StrPath | Media]:
+    return [source] if isinstance(source, str | os.PathLike | Media) else list(source)
+
+
+def is_listing_file(path: str) -> bool:
+    """Whether the name is that of a manifest or script list."""
+    return suffix_of(as_location(path)) in MANIFEST_SUFFIXES | {_SCRIPT_SUFFIX}
+
+
+def media_suffixes() -> frozenset[str]:
+    """Those of the files that a scan opens as media."""
+    return readable_suffixes() | _TRIED_SUFFIXES
+
+
+def unread_suffixes() -> frozenset[str]:
+    """Those of the media files that a scan sets aside by their names, and does not just omit."""
+    return _UNREAD_SUFFIXES - readable_suffixes()
+
+
+def why_unread(name: str, head: bytes) -> str:
+    """Names the format and its remedy, where the first bytes show it."""
+    try:
+        refuse_foreign(name, head)
+    except UnsupportedError as error:
+        return str(error).removeprefix(f"{name}: ")
+    return f"is not named as an {format_names()} file; convert it with ffmpeg, or rename it if it is one"
+
+
+class EmptyScanWarning(UserWarning):
+    """A command that fails for want of items says the same in its error, and so leaves this out."""
+
+
+def warn_if_empty(catalog: Catalog, source: Scannable) -> None:
+    if len(catalog):
+        return
+    facts = ["the scan found no items"]
+    if held := files_held(source):
+        facts.append(held)
+    elif not catalog.rejected:
+        facts.append("it has no files, or only hidden ones")
+    if catalog.rejected:
+        path, reason = catalog.rejected[0]
+        facts.append(f"it set {len(catalog.rejected):,} aside, such as {path}: {reason}")
+    warn(f"{', '.join(_names_of(source)[:3]) or 'the list'}: {'; '.join(facts)}", EmptyScanWarning)
+
+
+def files_held(source: Scannable) -> str | None:
+    """The files in its folders, by suffix. They are listed again, so that other scans need count nothing."""
+    held: Counter[str] = Counter()
+
+    def count(files: Sequence[str], set_aside: list[tuple[str, str]]) -> list[str]:
+        held.update(map(suffix_of, files))
+        return []
+
+    if not any(map(is_listing_file, _names_of(source))):
+        find(source, None, count)
+    if not held:
+        return None
+    shown = [f"{n:,} {suffix or 'with no suffix'}" for suffix, n in held.most_common(_SUFFIXES_SHOWN)]
+    return f"the files there are {', '.join(shown)}" + (", and others" if len(held) > len(shown) else "")
+
+
+def _names_of(source: Scannable) -> list[str]:
+    return [each.name if isinstance(each, Media) else as_location(each) for each in sources_of(source)]
+
+
+def _list_all(sources: Iterable[StrPath | Media], root: str | None, choose: Chooser) -> Listing:
+    """Keeps the order of `sources`. Without a `root`, it is the deepest folder that holds them all."""
+    paths: list[Iterable[str]] = []
+    folders: dict[str, None] = {}
+    unwritten: dict[str, Media] = {}
+    unreadable: list[OSError] = []
+    set_aside: list[tuple[str, str]] = []
+    for source in sources:
+        if isinstance(source, Media):
+            unwritten[path := _unwritten_path(source)] = source
+            paths.append([path])
+            continue
+        path = as_location(source)
+        if is_pattern(path):
+            folders[absolute(fixed_folder(path))] = None
+            files = list(map(absolute, expand(path, unreadable)))
+            # A pattern that ends in a suffix has chosen its files; one that ends in * also matches notes.
+            paths.append(choose(files, set_aside) if path.endswith(("*", "/", "}")) else files)
+        elif not (is_url(path) and _is_named_as_file(path)) and is_folder(path):
+            folders[absolute(path)] = None
+            paths.append(choose(CompressedList(walk(absolute(path), unreadable)), set_aside))
+        else:
+            paths.append([path := absolute(path)])
+            folders[os.path.dirname(path)] = None
+    listing = Listing.under(root or common_root(list(folders)), map(Entry, itertools.chain(*paths)))
+    set_aside += [(error.filename, error.strerror or "") for error in unreadable]
+    prefix = os.path.join(listing.root, "")
+    set_aside = [(storable(path.removeprefix(prefix).rstrip("/")), reason) for path, reason in set_aside]
+    return replace(listing, unwritten=unwritten, set_aside=set_aside)
+
+
+def _items_among(files: Sequence[str], set_aside: list[tuple[str, str]]) -> Iterable[str]:
+    """Feature files that lie beside media or shards describe them, and are items only where there is none."""
+    present = set(map(suffix_of, files))
+    if unread_kinds := present & unread_suffixes():
+        unread = [file for file in files if suffix_of(file) in unread_kinds]
+        set_aside += zip(unread, map_locations(_why_file_is_unread, unread), strict=True)
+    shards = list(filter(is_shard, files))
+    if present & readable_suffixes():
+        set_aside += [(shard, _BESIDE_MEDIA) for shard in shards]
+        shards = []
+    wanted = media_suffixes() if shards or present & media_suffixes() else FEATURE_SUFFIXES
+    return itertools.chain(shards, (file for file in files if suffix_of(file) in wanted))
+
+
+def _why_file_is_unread(location: str) -> str:
+    try:
+        return why_unread(location, first_bytes(location, HEAD_BYTES))
+    except OSError as error:
+        raise_if_outage(error)
+        return error.strerror or str(error)
+
+
+def _require_usable(path: str) -> None:
+    """A mistyped source or a compressed shard is an error, not a corpus of one bad file."""
+    if not is_shard(path):
+        status_of(path)
+        return
+    with whole_source(path).open() as reader:
+        next(Archive(reader).members(), None)
+
+
+def _is_named_as_file(url: str) -> bool:
+    """Spares a long list of URLs a request for each."""
+    return suffix_of(url) in media_suffixes() or suffix_of(url) in FEATURE_SUFFIXES or is_shard(url)
+
+
+def _unwritten_path(media: Media) -> str:
+    """Names an edit by what it presents, so that the same edit gives the same corpus in every process."""
+    digest = hashlib.blake2b(digest_size=8)
+    for track in filter(None, (media.video, media.audio)):
+        digest.update(f"{track.id} {track.timescale} {track.segments} {checksum(track.source)}".encode())
+        for column in (track.table.rows.offsets, track.table.rows.durations, track.table.row_firsts):
+            digest.update(column.astype("<i8").tobytes())
+    return f"{UNWRITTEN}{digest.hexdigest()}/{os.path.basename(media.name)}"
+
+
+class CompressedList(Sequence[_Value]):
+    """Holds millions of paths in a few bytes each. It opens a block at a time, so read it in order."""
+
+    def __init__(self, values: Iterable[_Value]) -> None:
+        self._blocks: list[bytes] = []
+        self._length = 0
+        self._open: tuple[int, list[_Value]] = -1, []
+        rest = iter(values)
+        while block := list(itertools.islice(rest, _BLOCK_VALUES)):
+            self._blocks.append(zlib.compress(pickle.dumps(block), 1))
+            self._length += len(block)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[_Value]:
+        return itertools.chain.from_iterable(map(self._block, range(len(self._blocks))))
+
+    @overload
+    def __getitem__(self, which: int) -> _Value: ...
+    @overload
+    def __getitem__(self, which: slice) -> list[_Value]: ...
+    def __getitem__(self, which: int | slice) -> Any:
+        if isinstance(which, slice):
+            return [self[position] for position in range(self._length)[which]]
+        number, inside = divmod(range(self._length)[which], _BLOCK_VALUES)
+        return self._block(number)[inside]
+
+    def _block(self, number: int) -> list[_Value]:
+        if self._open[0] != number:
+            self._open = number, pickle.loads(zlib.decompress(self._blocks[number]))
+        return self._open[1]
