@@ -13,11 +13,10 @@ from sampletables.cli.output import progress_bar
 from sampletables.errors import MediaError, printable
 from sampletables.formats import format_names
 from sampletables.pipeline.corpus.corpus import Corpus
-from sampletables.pipeline.corpus.emptiness import EmptyScanWarning, files_held
-from sampletables.pipeline.corpus.finding import is_listing_file
 from sampletables.pipeline.corpus.index import is_index
+from sampletables.pipeline.corpus.paths import location_of
 from sampletables.pipeline.corpus.pools import processes_on_demand
-from sampletables.pipeline.corpus.request import locate
+from sampletables.pipeline.corpus.sources import EmptyScanWarning, files_held, is_listing_file
 from sampletables.stores.locations import as_location
 
 _Result = TypeVar("_Result")
@@ -79,7 +78,7 @@ def joined(corpora: list[Corpus]) -> Corpus:
 
 def require_items(corpus: Corpus, sources: Sequence[str]) -> Corpus:
     """Report what was set aside, and fail if that is everything."""
-    lines = [f"{locate(corpus.root, path)}: {reason}" for path, reason in corpus.rejected]
+    lines = [f"{location_of(corpus.root, path)}: {reason}" for path, reason in corpus.rejected]
     if not len(corpus) and lines:
         others = f" (and {len(lines) - 1} more files were set aside)" if len(lines) > 1 else ""
         raise MediaError(lines[0] + others)

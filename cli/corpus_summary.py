@@ -43,7 +43,7 @@ def is_corpus(path: str) -> bool:
 def corpus_summary(source: str, *, by: str | None = None) -> dict[str, Any]:
     """`Corpus.summary`, with the source's name and the files that were set aside."""
     from sampletables.cli.corpus_input import refusals, scan
-    from sampletables.pipeline.corpus.emptiness import warn_if_empty
+    from sampletables.pipeline.corpus.sources import warn_if_empty
 
     corpus = scan([source])
     with refusals():

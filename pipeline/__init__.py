@@ -6,15 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sampletables.pipeline.corpus.catalog import Rejected
     from sampletables.pipeline.corpus.corpus import Corpus
-    from sampletables.pipeline.corpus.htk import HtkFeatures, read_htk, write_htk
-    from sampletables.pipeline.corpus.item import Item
-    from sampletables.pipeline.corpus.mlf import Segment, read_mlf
-    from sampletables.pipeline.corpus.script import ScriptEntry, read_script, write_script
+    from sampletables.pipeline.corpus.feature_files import HtkFeatures, read_htk, write_htk
+    from sampletables.pipeline.corpus.htk_lists import (
+        ScriptEntry,
+        Segment,
+        read_mlf,
+        read_script,
+        write_script,
+    )
+    from sampletables.pipeline.corpus.schema import Item
     from sampletables.pipeline.decode.audio import AudioDecoder
     from sampletables.pipeline.decode.video import VideoDecoder
     from sampletables.pipeline.jobs.jobs import Jobs
-    from sampletables.pipeline.jobs.offline.evaluator import OfflineEvaluator
-    from sampletables.pipeline.jobs.offline.report import OfflineReport
+    from sampletables.pipeline.jobs.offline.evaluator import OfflineEvaluator, OfflineReport
     from sampletables.pipeline.loader.batch import Batch
     from sampletables.pipeline.loader.loader import Loader
     from sampletables.pipeline.plan.packing import Blocks, ByCount, ByDuration, Frames, Truncated
@@ -42,20 +46,18 @@ if TYPE_CHECKING:
 _MODULES = {
     "corpus.catalog": ["Rejected"],
     "corpus.corpus": ["Corpus"],
-    "corpus.item": ["Item"],
+    "corpus.schema": ["Item"],
     "decode.audio": ["AudioDecoder"],
     "decode.video": ["VideoDecoder"],
     "streams.context": ["Context"],
-    "corpus.htk": ["HtkFeatures", "read_htk", "write_htk"],
+    "corpus.feature_files": ["HtkFeatures", "read_htk", "write_htk"],
     "streams.label_map": ["LabelMap"],
     "streams.logmel": ["LogMel"],
-    "corpus.mlf": ["Segment", "read_mlf"],
-    "corpus.script": ["ScriptEntry", "read_script", "write_script"],
+    "corpus.htk_lists": ["ScriptEntry", "Segment", "read_mlf", "read_script", "write_script"],
     "jobs.jobs": ["Jobs"],
     "loader.batch": ["Batch"],
     "loader.loader": ["Loader"],
-    "jobs.offline.evaluator": ["OfflineEvaluator"],
-    "jobs.offline.report": ["OfflineReport"],
+    "jobs.offline.evaluator": ["OfflineEvaluator", "OfflineReport"],
     "plan.packing": ["Blocks", "ByCount", "ByDuration", "Frames", "Truncated"],
     "streams.audio": ["Audio"],
     "streams.features": ["Features"],

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from sampletables.cli import corpus_summary
 from sampletables.cli.main import main
 from sampletables.pipeline import Corpus
-from sampletables.pipeline.corpus.finding import is_listing_file
+from sampletables.pipeline.corpus.sources import is_listing_file
 from tests.support.corpora import write_wav, write_words
 
 
