@@ -4,6 +4,11 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
 
+# Where the configuration record of each codec made of NAL units (avcC, hvcC) gives the size of a length.
+_LENGTH_SIZE_AT = {"h264": 4, "hevc": 21}
+# The MP4 sample entries that allow parameter sets among the packets.
+_IN_BAND_FOURCCS = ("avc3", "avc4", "dvav", "hev1", "dvhe")
+
 
 class Orientation(NamedTuple):
     """What to do to a stored picture to display it: transpose first, then flip."""
@@ -56,3 +61,24 @@ class Description:
     @property
     def is_pcm(self) -> bool:
         return self.codec.startswith("pcm_")
+
+    @property
+    def length_prefix_bytes(self) -> int:
+        """The size of the length before each unit of a packet; 0 for start codes, or a codec with no units.
+
+        As in FFmpeg, `extradata` decides: a configuration record means lengths, and parameter sets behind
+        start codes, or none at all, mean start codes (Annex B).
+        """
+        at, record = _LENGTH_SIZE_AT.get(self.codec), self.extradata
+        if at is None or not record or record.startswith((b"\0\0\1", b"\0\0\0\1")):
+            return 0
+        return (record[at] & 3) + 1 if len(record) > at else 4
+
+    @property
+    def configures_in_band(self) -> bool:
+        """Whether a keyframe may rely on parameter sets that only an earlier packet carried.
+
+        Only a container's code can promise otherwise, so a description without one may.
+        """
+        start_codes = self.codec in _LENGTH_SIZE_AT and not self.length_prefix_bytes
+        return start_codes or not self.fourcc or self.fourcc in _IN_BAND_FOURCCS

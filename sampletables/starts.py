@@ -15,7 +15,6 @@ _MAX_REORDER_DEPTH = 16
 # Parameter sets come before the picture, so the head of a keyframe shows them.
 _HEAD_BYTES = 4096
 _KEYFRAMES_SEARCHED = 64
-_IN_BAND_FOURCCS = ("avc3", "avc4", "dvav", "hev1", "dvhe")
 
 
 class Starts:
@@ -104,11 +103,11 @@ class Starts:
         """Parameter sets that earlier keyframes carried, which decoding from `start` would miss."""
         table, syntax = self._table, syntax_at(self._table, start)
         floor = self.bounds(start)[0]
-        if start == floor or not syntax.CONFIGURES_IN_BAND:
+        if start == floor or not syntax.HAS_PARAMETER_SETS:
             return b""
         points = table.entry_points
         between = points[points.searchsorted(floor, "right") : points.searchsorted(start)]
-        if syntax.description.fourcc not in _IN_BAND_FOURCCS or syntax.configuration_in(packet):
+        if not syntax.description.configures_in_band or syntax.configuration_in(packet):
             # Only a file that breaks the rules has more to tell, and a read per keyframe is dear.
             if self._remote:
                 return b""

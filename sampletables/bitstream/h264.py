@@ -16,7 +16,7 @@ from sampletables.bitstream.nal import (
 
 _IDR, _SEI, _SPS, _PPS = 5, 6, 7, 8
 _RECOVERY_POINT = 6
-_BASELINE = 66
+_BASELINE, _HIGH_444 = 66, 244
 _PROFILES_WITH_CHROMA = frozenset((44, 83, 86, 100, 110, 118, 122, 128, 134, 135, 138, 139, 144, 244))
 
 
@@ -24,13 +24,11 @@ class H264(NalSyntax):
     SEQUENCE_SET = _SPS
     PARAMETER_SETS = (_SPS, _PPS)
     SLICES = range(1, 6)
-    LENGTH_SIZE_AT = 4
 
     def kind_of(self, unit: Buffer) -> int:
         return unit[0] & 31
 
-    def configured_units(self) -> list[bytes]:
-        record = self.description.extradata
+    def units_in_record(self, record: bytes) -> list[bytes]:
         sequences, at = counted_units(record, 6, int.from_bytes(record[5:6]) & 31)
         return sequences + counted_units(record, at + 1, int.from_bytes(record[at : at + 1]))[0]
 
@@ -60,7 +58,7 @@ class H264(NalSyntax):
         return signs is None or any(signs)
 
     def is_disposable(self, packet: Buffer) -> bool:
-        if len(packet) > self.length_size and packet[self.length_size] & 31 == 1:
+        if 0 < self.length_size < len(packet) and packet[self.length_size] & 31 == 1:
             return packet[self.length_size] == 1  # Most packets start with their slice.
         for unit in self.units(packet):
             kind = unit[0] & 31
@@ -78,8 +76,11 @@ class H264(NalSyntax):
     def configuration_in(self, packet: Buffer) -> dict[tuple[int, int], bytes]:
         found = super().configuration_in(packet)
         # Old x264 builds wrote 4:4:4 streams that FFmpeg decodes rightly only after seeing their version.
-        if self.description.extradata[1:2] == b"\xf4":
-            for unit in self.first_slice(packet)[0]:
+        before = self.first_slice(packet)[0]
+        if any(
+            self.kind_of(unit) == _SPS and unit[1] == _HIGH_444 for unit in (*self.configured_units, *before)
+        ):
+            for unit in before:
                 if self.kind_of(unit) == _SEI and b"x264 - core" in bytes(unit[:64]):
                     found[_PPS + 1, 0] = self.framed(unit)
         return found

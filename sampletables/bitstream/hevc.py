@@ -26,14 +26,13 @@ class Hevc(NalSyntax):
     SEQUENCE_SET = _SPS
     PARAMETER_SETS = (_VPS, _SPS, _PPS)
     SLICES = range(32)
-    LENGTH_SIZE_AT = 21
 
     def kind_of(self, unit: Buffer) -> int:
         # Units of further layers, such as a second view, are none of our business.
         return -1 if unit[0] & 1 or unit[1] >> 3 else unit[0] >> 1 & 63
 
-    def configured_units(self) -> list[bytes]:
-        record, units, at = self.description.extradata, [], 23
+    def units_in_record(self, record: bytes) -> list[bytes]:
+        units, at = [], 23
         for _ in range(int.from_bytes(record[22:23])):
             more, at = counted_units(record, at + 3, int.from_bytes(record[at + 1 : at + 3]))
             units += more
@@ -56,12 +55,10 @@ class Hevc(NalSyntax):
         return None if kind < 0 else kind in _RANDOM_ACCESS
 
     def spliced(self, keyframe: Buffer) -> bytes | None:
-        data, at = bytearray(keyframe), 0
-        while at + self.length_size + 2 <= len(data):
-            start = at + self.length_size
-            if data[start] >> 1 == _CRA:
-                data[start] = _BROKEN_LINK << 1 | data[start] & 1
-            at = start + int.from_bytes(data[at:start])
+        data = memoryview(bytearray(keyframe))
+        for unit in self.units(data):
+            if unit[0] >> 1 == _CRA:
+                memoryview(unit)[0] = _BROKEN_LINK << 1 | unit[0] & 1
         return bytes(data)
 
     def needs_earlier_gop(self, keyframe: Buffer, leading: Buffer) -> bool:
@@ -70,7 +67,7 @@ class Hevc(NalSyntax):
     @cached_property
     def _top_layer(self) -> int | None:
         """The highest temporal layer, counted from 1 as unit headers do."""
-        units = [unit for unit in self.configured_units() if self.kind_of(unit) == _SPS and len(unit) > 2]
+        units = [unit for unit in self.configured_units if self.kind_of(unit) == _SPS and len(unit) > 2]
         return max(((unit[2] >> 1 & 7) + 1 for unit in units), default=None)
 
     def is_disposable(self, packet: Buffer) -> bool:

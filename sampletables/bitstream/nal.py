@@ -1,6 +1,7 @@
-"""What H.264 and HEVC share: length-prefixed NAL units, parameter sets and the start of the VUI."""
+"""What H.264 and HEVC share: NAL units in either framing, parameter sets and the start of the VUI."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
@@ -10,25 +11,9 @@ from sampletables.bitstream.bits import Bits, BitsError, Buffer
 from sampletables.bitstream.syntax import Syntax
 from sampletables.description import Color
 
-_ASPECTS = [
-    "1",
-    "12/11",
-    "10/11",
-    "16/11",
-    "40/33",
-    "24/11",
-    "20/11",
-    "32/11",
-    "80/33",
-    "18/11",
-    "15/11",
-    "64/33",
-    "160/99",
-    "4/3",
-    "3/2",
-    "2",
-]
+_ASPECTS = "1 12/11 10/11 16/11 40/33 24/11 20/11 32/11 80/33 18/11 15/11 64/33 160/99 4/3 3/2 2".split()  # noqa: SIM905
 _EXTENDED_ASPECT = 255
+_START_CODE = re.compile(rb"\0\0\x01")
 
 
 @dataclass
@@ -51,6 +36,27 @@ class SequenceSet:
 def payload_bits(unit: Buffer, header_bytes: int, at_most: int = 1024) -> Bits:
     """The start of a unit's payload, without its emulation prevention bytes."""
     return Bits(bytes(unit[header_bytes:at_most]).replace(b"\0\0\3", b"\0\0"))
+
+
+def _units_after_start_codes(packet: Buffer) -> Iterator[Buffer]:
+    code = _START_CODE.search(packet)
+    while code:
+        start = code.end()
+        code = _START_CODE.search(packet, start)
+        end = code.start() if code else len(packet)
+        while end > start and not packet[end - 1]:  # No unit ends in a zero, so these are padding.
+            end -= 1
+        if end - start > 1:
+            yield packet[start:end]
+
+
+def _units_after_lengths(packet: Buffer, length_bytes: int) -> Iterator[Buffer]:
+    at, size = 0, len(packet)
+    while at + length_bytes < size:
+        start = at + length_bytes
+        at = start + int.from_bytes(packet[start - length_bytes : start])
+        if min(at, size) - start > 1:
+            yield packet[start:at]
 
 
 def counted_units(data: bytes, at: int, count: int) -> tuple[list[bytes], int]:
@@ -97,17 +103,16 @@ def unwrap_order(low_bits: int, width: int, previous: int) -> int:
 class NalSyntax(Syntax):
     """Subclasses give the unit types and parse the parameter sets and slice headers."""
 
-    CONFIGURES_IN_BAND = True
+    HAS_PARAMETER_SETS = True
     SEQUENCE_SET: int
     PARAMETER_SETS: tuple[int, ...]
     SLICES: range
-    LENGTH_SIZE_AT: int
 
     def kind_of(self, unit: Buffer) -> int:
         raise NotImplementedError
 
-    def configured_units(self) -> list[bytes]:
-        """The parameter sets in the sample description."""
+    def units_in_record(self, record: bytes) -> list[bytes]:
+        """The parameter sets in a configuration record (avcC or hvcC)."""
         raise NotImplementedError
 
     def parse_sequence(self, unit: Buffer) -> SequenceSet:
@@ -122,16 +127,23 @@ class NalSyntax(Syntax):
 
     @cached_property
     def length_size(self) -> int:
-        record = self.description.extradata
-        return (record[self.LENGTH_SIZE_AT] & 3) + 1 if len(record) > self.LENGTH_SIZE_AT else 4
+        return self.description.length_prefix_bytes
 
     def units(self, packet: Buffer) -> Iterator[Buffer]:
-        at, size, width = 0, len(packet), self.length_size
-        while at + width < size:
-            start = at + width
-            at = start + int.from_bytes(packet[start - width : start])
-            if min(at, size) - start > 1:
-                yield packet[start:at]
+        """A packet's units of two bytes or more, without their lengths or start codes."""
+        if self.length_size:
+            return _units_after_lengths(packet, self.length_size)
+        return _units_after_start_codes(packet)
+
+    def framed(self, unit: Buffer) -> bytes:
+        """The unit as this stream's packets hold one."""
+        return (len(unit).to_bytes(self.length_size) if self.length_size else b"\0\0\0\1") + bytes(unit)
+
+    @cached_property
+    def configured_units(self) -> Sequence[Buffer]:
+        """The parameter sets in the description."""
+        extradata = self.description.extradata
+        return self.units_in_record(extradata) if self.length_size else list(self.units(extradata))
 
     def first_slice(self, packet: Buffer) -> tuple[list[Buffer], Buffer | None]:
         """The units before a packet's first slice, and that slice."""
@@ -145,7 +157,7 @@ class NalSyntax(Syntax):
     @cached_property
     def sequences(self) -> list[SequenceSet]:
         sequences = []
-        for unit in self.configured_units():
+        for unit in self.configured_units:
             if self.kind_of(unit) == self.SEQUENCE_SET:
                 with suppress(BitsError):
                     sequences.append(self.parse_sequence(unit))
@@ -163,9 +175,6 @@ class NalSyntax(Syntax):
     def may_reorder(self) -> bool:
         return not self.sequences or any(sequence.may_reorder for sequence in self.sequences)
 
-    def framed(self, unit: Buffer) -> bytes:
-        return len(unit).to_bytes(self.length_size) + bytes(unit)
-
     def configuration_in(self, packet: Buffer) -> dict[tuple[int, int], bytes]:
         found = {}
         for unit in self.first_slice(packet)[0]:
@@ -176,7 +185,7 @@ class NalSyntax(Syntax):
 
     def picture_order(self, packets: Iterable[Buffer]) -> list[tuple[int, int]] | None:
         def headers() -> Iterator[Buffer]:
-            yield from self.configured_units()
+            yield from self.configured_units
             for packet in packets:
                 before, first = self.first_slice(packet)
                 if first is None:

@@ -12,7 +12,7 @@ class Syntax:
     """The base knows nothing about its codec, and so believes the table."""
 
     #: Whether `configuration_in` can ever find anything.
-    CONFIGURES_IN_BAND = False
+    HAS_PARAMETER_SETS = False
 
     def __init__(self, description: Description) -> None:
         self.description = description
@@ -145,7 +145,7 @@ class Mpeg4(_Mpeg):
 
 
 class Mpeg2(_Mpeg):
-    CONFIGURES_IN_BAND = True
+    HAS_PARAMETER_SETS = True
     _PICTURE = re.compile(rb"\0\0\x01\0.(.)", re.DOTALL)
     _GOP = re.compile(rb"\0\0\x01\xb8...(.)", re.DOTALL)
     _SEQUENCE = re.compile(rb"(\0\0\x01\xb3.*?)\0\0\x01[\0\xb8]", re.DOTALL)
