@@ -123,7 +123,7 @@ def report_4k(films):
 
 def _seconds_to_send(opened, frames, preparer):
     started = time.perf_counter()
-    batch = clips.FrameBatch(opened, (len(frames), 3, 224, 224), Levels(np.dtype("uint8")))
+    batch = clips.DeviceFrames(opened, (len(frames), 3, 224, 224), Levels(np.dtype("uint8")))
     batch.send(0, frames, preparer)
     opened.handover.deliver(batch.finish(np.zeros(len(frames), bool)))
     return time.perf_counter() - started

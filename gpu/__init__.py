@@ -1,5 +1,6 @@
 """Batches on an NVIDIA GPU. The loader and `VideoDecoder` load this by name for `device="cuda"`.
 
+Start with backends.py, then columns.py for video and sounds.py for audio; operations.py launches the kernels.
 Nothing here is public. Importing it loads no dependency, so that `doctor` runs where one is broken.
 """
 

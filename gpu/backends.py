@@ -11,21 +11,21 @@ from av import VideoFrame
 from sampletables.errors import DeviceError, UnsupportedError
 from sampletables.gpu import devices
 from sampletables.gpu import session as sessions
-from sampletables.gpu.clips import FrameBatch
-from sampletables.gpu.columns import ClipColumn, CopiedColumn
+from sampletables.gpu.clips import DeviceFrames
+from sampletables.gpu.columns import CopiedColumn, DeviceClipColumn
 from sampletables.gpu.decoded import Preparer
 from sampletables.gpu.nvdec import NvdecReader
 from sampletables.gpu.pictures import Framing, Levels
-from sampletables.gpu.sounds import SoundColumn
+from sampletables.gpu.sounds import DeviceSoundColumn
 from sampletables.pipeline.decode.frames import FrameReader
-from sampletables.pipeline.loader.backend import CpuBackend
+from sampletables.pipeline.loader.batch_builder import CpuBackend
 from sampletables.pipeline.loader.columns import Column
 from sampletables.pipeline.settings import require_choice
-from sampletables.pipeline.streams.audio_stream import AudioStream
+from sampletables.pipeline.streams.audio import AudioStream
 from sampletables.pipeline.streams.binding import BoundStream
 from sampletables.pipeline.streams.stats import Stats
+from sampletables.pipeline.streams.step_context import StepContext
 from sampletables.pipeline.streams.video_stream import VideoStream
-from sampletables.pipeline.streams.work import Work
 from sampletables.rows import Ints
 from sampletables.track import Track
 
@@ -58,15 +58,17 @@ class LoaderBackend(_OnDevice):
             if decoder == "nvdec" and isinstance(stream, VideoStream) and (why := self._needs_host(stream)):
                 raise ValueError(f'stream {name!r}: {why}; pass decoder="auto" or "cpu" instead of "nvdec"')
 
-    def column(self, stream: BoundStream, work: Work) -> Column:
+    def column(self, stream: BoundStream, context: StepContext) -> Column:
         if isinstance(stream, VideoStream):
             why = self._needs_host(stream)
             if why is None:
-                return ClipColumn(self.session, stream, work, partial(self.make_reader, stats=work.stats))
-            return CopiedColumn(self.session, self._cpu.column(stream, work), why)
+                return DeviceClipColumn(
+                    self.session, stream, context, partial(self.make_reader, stats=context.stats)
+                )
+            return CopiedColumn(self.session, self._cpu.column(stream, context), why)
         if isinstance(stream, AudioStream) and self._cpu.whole_rows and not stream.chain.opaque:
-            return SoundColumn(self.session, stream, work)
-        return CopiedColumn(self.session, self._cpu.column(stream, work))
+            return DeviceSoundColumn(self.session, stream, context)
+        return CopiedColumn(self.session, self._cpu.column(stream, context))
 
     def _needs_host(self, stream: VideoStream) -> str | None:
         if not self._cpu.whole_rows:
@@ -89,7 +91,7 @@ class VideoBackend(_OnDevice):
         )
         if size is None:
             size, decoded = self._own_size(decoded, len(indices))
-        frames = FrameBatch(self.session, (len(indices), 3, *size), Levels(np.dtype(np.uint8)))
+        frames = DeviceFrames(self.session, (len(indices), 3, *size), Levels(np.dtype(np.uint8)))
         preparer = Preparer(track, Framing.whole(size, track.orientation))
         frames.send(0, decoded, preparer)
         for reason in preparer.unsupported:

@@ -11,7 +11,7 @@ from sampletables.gpu import operations
 from sampletables.gpu.decoded import Preparer
 from sampletables.gpu.handover import Pending
 from sampletables.gpu.picture_arguments import FRAME, blank_frames
-from sampletables.gpu.picture_transfer import PictureTransfer, Piece
+from sampletables.gpu.picture_transfer import PictureTransfer, SentPictures
 from sampletables.gpu.pictures import Levels
 from sampletables.gpu.runtime import Queued
 from sampletables.gpu.session import Session
@@ -20,13 +20,13 @@ from sampletables.gpu.session import Session
 _WAITING_BYTES = 1 << 30
 
 
-class FrameBatch:
+class DeviceFrames:
     """An array of `shape`, which ends in (3, H, W). Frames are numbered in C order. Any thread may `send`."""
 
     def __init__(self, session: Session, shape: tuple[int, ...], levels: Levels) -> None:
         self._session, self._shape, self._levels = session, shape, levels
         self._out: Queued | None = None
-        self._pieces: list[Piece] = []
+        self._pieces: list[SentPictures] = []
         self._waiting_bytes = 0
         self._lock = threading.Lock()
 

@@ -8,16 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sampletables.gpu import operations
-from sampletables.gpu.clips import FrameBatch
+from sampletables.gpu.clips import DeviceFrames
 from sampletables.gpu.decoded import Preparer
 from sampletables.gpu.handover import Pending
 from sampletables.gpu.pictures import Framing, Levels
 from sampletables.gpu.session import Session
 from sampletables.pipeline.decode.frames import FrameReader
-from sampletables.pipeline.loader.columns import Bools, Column
+from sampletables.pipeline.loader.batch import Bools
+from sampletables.pipeline.loader.columns import Column
 from sampletables.pipeline.streams.stats import Meter
-from sampletables.pipeline.streams.video_stream import VideoStream
-from sampletables.pipeline.streams.work import Work
+from sampletables.pipeline.streams.step_context import StepContext
+from sampletables.pipeline.streams.video_stream import VideoStream, decode_clip
 from sampletables.track import Track
 
 
@@ -26,8 +27,8 @@ class DeviceColumn(Column):
 
     pending: Pending | None = None
 
-    def __init__(self, session: Session, work: Work) -> None:
-        super().__init__(work)
+    def __init__(self, session: Session, context: StepContext) -> None:
+        super().__init__(context)
         self.session = session
 
     def deliver(self) -> Any:
@@ -40,13 +41,13 @@ class CopiedColumn(DeviceColumn):
 
     def __init__(self, session: Session, column: Column, fallback: str | None = None) -> None:
         """Each row is counted under `fallback`, if that is given."""
-        super().__init__(session, column.work)
+        super().__init__(session, column.context)
         self._column, self.by_row, self._fallback = column, column.by_row, fallback
 
     def fill(self, row: int, meter: Meter) -> None:
         self._column.fill(row, meter)
         if self._fallback:
-            self.work.stats.add_fallback(self._fallback)
+            self.context.stats.add_fallback(self._fallback)
 
     def finish(self, failed: Bools) -> None:
         column = self._column
@@ -59,28 +60,34 @@ class CopiedColumn(DeviceColumn):
             self.value = value
 
 
-class ClipColumn(DeviceColumn):
+class DeviceClipColumn(DeviceColumn):
     """Video with no transforms. Workers send each row's planes as they decode; one launch does the rest."""
 
     time_axis = 1
     timestamps: NDArray[np.float64]
 
     def __init__(
-        self, session: Session, stream: VideoStream, work: Work, make_reader: Callable[[Track], FrameReader]
+        self,
+        session: Session,
+        stream: VideoStream,
+        context: StepContext,
+        make_reader: Callable[[Track], FrameReader],
     ) -> None:
-        super().__init__(session, work)
-        self._stream, self._make_reader = stream, make_reader
+        super().__init__(session, context)
+        self._stream, self._requests, self._make_reader = stream, stream.requests(context), make_reader
         rows, video = len(self.lengths), stream.video
-        self._steps = stream.fixed_length or int(stream.raw_lengths(work.rows(stream.catalog)).max(initial=0))
+        self._steps = stream.fixed_length or int(
+            stream.raw_lengths(context.rows(stream.catalog)).max(initial=0)
+        )
         self.timestamps = stream.no_timestamps(rows, self._steps)
         self._blank = np.ones((rows, self._steps), bool)
         mean, std = (tuple(np.broadcast_to(value, 3)) for value in (video.mean or 0.0, video.std or 1.0))
-        self._frames = FrameBatch(
+        self._frames = DeviceFrames(
             session, (rows, self._steps, 3, *stream.size), Levels(stream.dtype, mean, std)
         )
 
     def fill(self, row: int, meter: Meter) -> None:
-        clip = self._stream.cut(self.work, row)
+        clip = self._requests(row)
         size, self.lengths[row] = self._stream.size_of(clip)
         self.timestamps[row, :size] = self._stream.timestamps(clip)
         if clip.track is None:
@@ -90,11 +97,13 @@ class ClipColumn(DeviceColumn):
             clip.track.orientation, box.resized, (box.top, box.left), (box.height, box.width), box.flip
         )
         preparer = Preparer(clip.track, framing)
-        with closing(self._stream.frames(self.work, row, clip.indices, meter, self._make_reader)) as decoded:
+        with closing(
+            decode_clip(clip, range(size), self.context.caches, meter, self._make_reader)
+        ) as decoded:
             meter.transform_seconds += self._frames.send(row * self._steps, decoded, preparer)
         self._blank[row, : len(clip.indices)] = False
         for reason in preparer.unsupported:
-            self.work.stats.add_fallback(reason)
+            self.context.stats.add_fallback(reason)
 
     def finish(self, failed: Bools) -> None:
         self.lengths[failed] = self.timestamps[failed] = 0

@@ -31,7 +31,7 @@ class DevicePlane(NamedTuple):
     pitch: int
 
 
-class Source(NamedTuple):
+class Planes(NamedTuple):
     """One of the two kinds of planes is empty. `frame` keeps their memory alive."""
 
     layout: Layout
@@ -49,15 +49,15 @@ class Preparer:
         self._location = 1 if track.codec in _LEFT_SITED else 0
         self._converter: RgbConverter | None = None
 
-    def prepare(self, frame: VideoFrame) -> Source:
+    def prepare(self, frame: VideoFrame) -> Planes:
         on_device = frame.format.name == "cuda"
         picture = self._describe(frame, (frame.sw_format if on_device else None) or frame.format)
         layout = picture and lay_out(picture, self._framing)
         if layout and on_device:
             # Not through DLPack: PyAV 19.1 fails to export a hardware frame's planes.
-            return Source(layout, (), [DevicePlane(p.buffer_ptr, p.line_size) for p in frame.planes], frame)
+            return Planes(layout, (), [DevicePlane(p.buffer_ptr, p.line_size) for p in frame.planes], frame)
         if layout and layout.size_bytes <= max(_LARGE_BYTES, 4 * 3 * math.prod(self._framing.size)):
-            return Source(layout, [_rows_of(plane) for plane in frame.planes], (), frame)
+            return Planes(layout, [_rows_of(plane) for plane in frame.planes], (), frame)
         return self._converted(frame)
 
     def _describe(self, frame: VideoFrame, pixel_format: VideoFormat) -> Picture | None:
@@ -72,7 +72,7 @@ class Preparer:
         siting = _SITINGS.get(getattr(frame, "chroma_location", self._location), (0.0, 0.0))
         return Picture(name, frame.height, frame.width, frame.colorspace, full_range, siting)
 
-    def _converted(self, frame: VideoFrame) -> Source:
+    def _converted(self, frame: VideoFrame) -> Planes:
         """Scaled and converted by the CPU path, leaving the kernel to orient, crop, flip and normalise."""
         self._converter = self._converter or RgbConverter()
         height, width = self._framing.stored_resized
@@ -82,7 +82,7 @@ class Preparer:
             raise UnsupportedError(f"{self._place}: {error}") from error
         layout = lay_out(Picture("rgb24", height, width), self._framing)
         assert layout is not None  # Nothing is shrunk.
-        return Source(layout, [rgb.reshape(height, width * 3)], (), rgb)
+        return Planes(layout, [rgb.reshape(height, width * 3)], (), rgb)
 
 
 def _rows_of(plane: Any) -> Bytes:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import av
 
-from sampletables.gpu.race import Race
+from sampletables.gpu.nvdec_policy import NvdecPolicy
 from sampletables.gpu.runtime import Runtime
 
 # What idle and lent decoders may hold on the device together. One holds up to about 32 pictures.
@@ -57,18 +57,18 @@ class DecoderPool:
         self._returned: deque[tuple[Configuration, Any]] = deque()
         self._size_bytes = 0
         self._histories: OrderedDict[Configuration, _History] = OrderedDict()
-        self._races: OrderedDict[tuple[str, int, int], Race] = OrderedDict()
+        self._policies: OrderedDict[tuple[str, int, int], NvdecPolicy] = OrderedDict()
 
     def lend(self, configuration: Configuration, *, required: bool) -> Any:
         """A flushed `av.CodecContext`, to be given back. Unless `required`, it is lent only where it pays."""
         with self._lock:
             self._take_back()
-            race = self._race(configuration)
-            if reason := self._history(configuration).refusal or (not required and race.objection()):
+            policy = self._policy(configuration)
+            if reason := self._history(configuration).refusal or (not required and policy.objection()):
                 raise Declined(reason)
             context = self._take_idle(configuration)
             evicted = [] if context else self._make_room(configuration, required)
-            race.lent += 1
+            policy.lent += 1
         evicted.clear()  # Closing a decoder is slow too, so it is done outside the lock.
         if context is None:
             return self._start(configuration)
@@ -87,22 +87,22 @@ class DecoderPool:
     def report(self, configuration: Configuration, seconds: float, packets: int, *, on_nvdec: bool) -> bool:
         """Note what a read took. Returns whether NVDEC now has more of such clips than it should."""
         with self._lock:
-            race = self._race(configuration)
-            (race.nvdec_took if on_nvdec else race.cpu_took)(seconds, packets)
+            policy = self._policy(configuration)
+            (policy.nvdec_took if on_nvdec else policy.cpu_took)(seconds, packets)
             self._history(configuration).seconds_since_start += seconds
             self._take_back()
-            return race.is_full(race.lent)
+            return policy.is_full(policy.lent)
 
     def _history(self, configuration: Configuration) -> _History:
         return _recall(self._histories, configuration, _History)
 
-    def _race(self, configuration: Configuration) -> Race:
-        return _recall(self._races, configuration[:3], Race)
+    def _policy(self, configuration: Configuration) -> NvdecPolicy:
+        return _recall(self._policies, configuration[:3], NvdecPolicy)
 
     def _take_back(self) -> None:
         for _ in range(len(self._returned)):
             configuration, context = self._returned.popleft()
-            self._race(configuration).lent -= 1
+            self._policy(configuration).lent -= 1
             if context is None:
                 self._size_bytes -= configuration.size_bytes
             else:

@@ -105,5 +105,7 @@ def _on_device(device: str, *, with_nvdec: bool) -> Iterator[Finding]:
             continue
         detail = f"at most {found:.2g} from its reference; {check.tolerance:g} is allowed"
         yield Finding(f"kernel: {check.name}", "ok" if found <= check.tolerance else "failed", detail)
-    for codec in nvdec.CODECS if with_nvdec else ():
+    if not with_nvdec:
+        return
+    for codec in nvdec.CODECS:
         yield Finding(f"NVDEC: {codec}", *nvdec_check.check(codec, device))

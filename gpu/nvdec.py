@@ -62,8 +62,8 @@ class NvdecReader(FrameReader):
     ) -> None:
         self._choice, self._stats = _Choice(pool, track.place, required, problem), stats
         super().__init__(track, partial(_Codec, self._choice))
-        for description in track.table.entries if required else ():
-            if reason := self._choice.objection(description):
+        for description in track.table.entries:
+            if required and (reason := self._choice.objection(description)):
                 self._choice.fall_back(reason)
 
     def read(

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sampletables.gpu.picture_arguments import Frames, video_launches
+from sampletables.gpu.picture_arguments import FrameRecords, video_launches
 from sampletables.gpu.pictures import Levels
 from sampletables.gpu.runtime import Queued
 from sampletables.gpu.session import Session
 from sampletables.gpu.sound_arguments import audio_launch
-from sampletables.pipeline.streams.context import Context
 from sampletables.pipeline.streams.logmel import MelBank
+from sampletables.pipeline.streams.transforms import Context
 
 _FLOAT = np.dtype(np.float32)
 # Spectra are made from this many windowed samples at a time, so their memory does not grow with the batch.
@@ -28,7 +28,7 @@ def send(session: Session, array: NDArray[Any]) -> Queued:
     return Queued(session.ring.send(array), array.shape, array.dtype)
 
 
-def convert_pictures(session: Session, frames: Frames, levels: Levels, out_address: int) -> None:
+def convert_pictures(session: Session, frames: FrameRecords, levels: Levels, out_address: int) -> None:
     """Write their slots of (N, 3, H, W). The caller holds the pictures' blocks until this returns."""
     records = session.ring.send(frames)
     for launch in video_launches(frames, records.ptr, out_address, levels):

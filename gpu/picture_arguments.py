@@ -32,7 +32,7 @@ FRAME = np.dtype(
 )
 _LEVELS = np.dtype([("gain", "f4", 3), ("bias", "f4", 3)])
 
-Frames = NDArray[np.void]
+FrameRecords = NDArray[np.void]
 
 
 class Region(NamedTuple):
@@ -54,7 +54,7 @@ class Layout:
 
     regions: tuple[Region, ...]
     size_bytes: int
-    _frame: Frames
+    _frame: FrameRecords
 
     def pack(self, planes: Sequence[Bytes], packed: Bytes) -> None:
         """Copy from planes of shape (rows, bytes)."""
@@ -63,7 +63,7 @@ class Layout:
             target = packed[region.offset : region.offset + rows * region.pitch].reshape(rows, region.pitch)
             target[:, :row_bytes] = plane[region.rows, region.row_bytes]
 
-    def frames(self, addresses: Sequence[int], slots: Sequence[int]) -> Frames:
+    def frames(self, addresses: Sequence[int], slots: Sequence[int]) -> FrameRecords:
         """The records that make output frames `slots` of the pictures packed at these device addresses."""
         frames = np.repeat(self._frame, len(addresses))
         frames["planes"]["data"] += np.array(addresses, np.uint64)[:, None]
@@ -184,7 +184,7 @@ def _matrix(picture: Picture) -> NDArray[np.float64]:
     return np.column_stack([scaled, -scaled @ (np.array([black, 128, 128]) * unit)])
 
 
-def blank_frames(slots: NDArray[np.int64], height: int, width: int) -> Frames:
+def blank_frames(slots: NDArray[np.int64], height: int, width: int) -> FrameRecords:
     """Records that make those output frames zeros."""
     frames = np.zeros(len(slots), FRAME)
     frames["slot"] = slots
@@ -193,7 +193,9 @@ def blank_frames(slots: NDArray[np.int64], height: int, width: int) -> Frames:
     return frames
 
 
-def video_launches(frames: Frames, frames_address: int, out_address: int, levels: Levels) -> Iterator[Launch]:
+def video_launches(
+    frames: FrameRecords, frames_address: int, out_address: int, levels: Levels
+) -> Iterator[Launch]:
     """One launch for up to 65,535 frames, which writes their slots of (N, 3, H, W) at `out_address`."""
     mean, std = np.array(levels.mean), np.array(levels.std)
     scaling = ([255] * 3, [0] * 3) if levels.dtype == np.uint8 else (1 / std, -mean / std)

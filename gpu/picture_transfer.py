@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from av import VideoFrame
 
-from sampletables.gpu.decoded import Preparer, Source
-from sampletables.gpu.picture_arguments import Frames, Layout
+from sampletables.gpu.decoded import Planes, Preparer
+from sampletables.gpu.picture_arguments import FrameRecords, Layout
 from sampletables.gpu.runtime import Block
 from sampletables.gpu.session import Session
 
@@ -18,10 +18,10 @@ from sampletables.gpu.session import Session
 _HELD_FRAMES = 8
 
 
-class Piece(NamedTuple):
+class SentPictures(NamedTuple):
     """Pictures in `block`, and the kernel's records for them, whose slots are the frames' positions."""
 
-    frames: Frames
+    frames: FrameRecords
     block: Block
     size_bytes: int
 
@@ -32,7 +32,7 @@ class _Placed(NamedTuple):
     position: int
 
 
-_Wanted = tuple[Source, list[int]]
+_Wanted = tuple[Planes, list[int]]
 
 
 class PictureTransfer:
@@ -42,7 +42,7 @@ class PictureTransfer:
         self.seconds = 0.0
         self._ring, self._runtime, self._preparer = session.ring, session.runtime, preparer
 
-    def pieces(self, decoded: Iterable[tuple[int, VideoFrame]]) -> Iterator[Piece]:
+    def pieces(self, decoded: Iterable[tuple[int, VideoFrame]]) -> Iterator[SentPictures]:
         """`decoded` gives (position, frame). A frame that is wanted at several positions is sent once."""
         for on_device, wanted in itertools.groupby(
             self._prepared(decoded), lambda w: bool(w[0].device_planes)
@@ -56,7 +56,7 @@ class PictureTransfer:
             self.seconds += time.perf_counter() - started
             yield source, [position for position, _ in repeats]
 
-    def _from_host(self, wanted: Iterator[_Wanted]) -> Iterator[Piece]:
+    def _from_host(self, wanted: Iterator[_Wanted]) -> Iterator[SentPictures]:
         """Each frame goes into pinned memory at once, so that the codec can reuse its buffer."""
         upcoming = next(wanted, None)
         while upcoming:
@@ -72,7 +72,7 @@ class PictureTransfer:
                 block = self._ring.upload(pinned[:used])
             yield _piece(placed, block, used)
 
-    def _from_device(self, wanted: Iterator[_Wanted]) -> Iterator[Piece]:
+    def _from_device(self, wanted: Iterator[_Wanted]) -> Iterator[SentPictures]:
         while held := list(itertools.islice(wanted, _HELD_FRAMES)):
             # FFmpeg writes these frames on the default stream, behind training's kernels. Making our
             # stream wait for that would hold up every other worker's copies, so only this thread waits.
@@ -88,7 +88,7 @@ class PictureTransfer:
             held.clear()
             yield _piece(placed, block, used)
 
-    def _copy_regions(self, source: Source, address: int) -> None:
+    def _copy_regions(self, source: Planes, address: int) -> None:
         for (plane, pitch), region in zip(source.device_planes, source.layout.regions, strict=True):
             corner, (rows, row_bytes) = (
                 plane + region.rows.start * pitch + region.row_bytes.start,
@@ -97,9 +97,9 @@ class PictureTransfer:
             self._runtime.copy_rows(address + region.offset, region.pitch, corner, pitch, row_bytes, rows)
 
 
-def _piece(placed: list[_Placed], block: Block, size_bytes: int) -> Piece:
+def _piece(placed: list[_Placed], block: Block, size_bytes: int) -> SentPictures:
     records = []
     for layout, alike in itertools.groupby(placed, itemgetter(0)):
         _, offsets, positions = zip(*alike, strict=True)
         records.append(layout.frames([block.ptr + offset for offset in offsets], positions))
-    return Piece(np.concatenate(records), block, size_bytes)
+    return SentPictures(np.concatenate(records), block, size_bytes)

@@ -14,8 +14,8 @@ from sampletables.gpu.pictures import LUMA_SHARES, PIXEL_FORMATS, Framing, Level
 from sampletables.gpu.runtime import Bytes, Queued
 from sampletables.gpu.session import Session
 from sampletables.gpu.sound_arguments import SOUND, Encoding, sound_record
-from sampletables.pipeline.streams.context import Context
 from sampletables.pipeline.streams.logmel import LogMel
+from sampletables.pipeline.streams.transforms import Context
 
 ORIENTATIONS = [Orientation(*turn) for turn in itertools.product((False, True), repeat=3)]
 

@@ -12,12 +12,12 @@ from sampletables.gpu.runtime import Bytes, Queued
 from sampletables.gpu.session import Session
 from sampletables.gpu.sound_arguments import FLOAT32, SOUND, Encoding, sound_record
 from sampletables.pipeline.decode.remix import mix_matrix
-from sampletables.pipeline.loader.columns import Bools
-from sampletables.pipeline.streams.audio_stream import AudioStream, Window
-from sampletables.pipeline.streams.context import Context
+from sampletables.pipeline.loader.batch import Bools
+from sampletables.pipeline.streams.audio import AudioStream, Window
 from sampletables.pipeline.streams.logmel import MelBank
 from sampletables.pipeline.streams.stats import Meter
-from sampletables.pipeline.streams.work import Work
+from sampletables.pipeline.streams.step_context import StepContext
+from sampletables.pipeline.streams.transforms import Context
 
 
 class _Sound(NamedTuple):
@@ -28,39 +28,39 @@ class _Sound(NamedTuple):
     mix: NDArray[np.float32]
 
 
-class SoundColumn(DeviceColumn):
+class DeviceSoundColumn(DeviceColumn):
     """Audio whose only transforms are `LogMel` and `Context`."""
 
     timestamps: NDArray[np.float64]
 
-    def __init__(self, session: Session, stream: AudioStream, work: Work) -> None:
-        super().__init__(session, work)
-        self._stream = stream
+    def __init__(self, session: Session, stream: AudioStream, context: StepContext) -> None:
+        super().__init__(session, context)
+        self._stream, self._requests = stream, stream.requests(context)
         self._sounds: dict[int, _Sound] = {}
         self.time_axis = 1 if stream.chain.stages else 2
         self.timestamps = np.zeros(len(self.lengths))
 
     def fill(self, row: int, meter: Meter) -> None:
-        window = self._stream.cut(self.work, row)
+        window = self._requests(row)
         if count := window.stop - window.start:
-            self._sounds[row] = self._stored(window, row, meter) or self._decoded(row, count, meter)
+            self._sounds[row] = self._stored(window, row, meter) or self._decoded(window, count, meter)
             self.lengths[row], self.timestamps[row] = count, self._stream.timestamps(window)
 
     def _stored(self, window: Window, row: int, meter: Meter) -> _Sound | None:
         """The file's own bytes, if the index says where they lie and they need no resampling."""
-        rows, encoding = self.work.rows(self._stream.catalog), Encoding.of(window.codec or "")
+        rows, encoding = self.context.rows(self._stream.catalog), Encoding.of(window.codec or "")
         offset, channels = int(rows["pcm_offset"][row]), int(rows["num_channels"][row])
         if not (offset and encoding and window.start >= 0 and window.sample_rate == rows["sample_rate"][row]):
             return None
         frame_bytes = encoding.sample_bytes * channels
         offset, size = offset + window.start * frame_bytes, (window.stop - window.start) * frame_bytes
-        data = self._stream.read_bytes(self.work, window.file, offset, size, meter)
+        data = self.context.caches.files.read(window.file, offset, size, meter)
         return _Sound(
             np.frombuffer(data, np.uint8), encoding, False, _mix(channels, self._stream.num_channels)
         )
 
-    def _decoded(self, row: int, count: int, meter: Meter) -> _Sound:
-        samples = np.ascontiguousarray(self._stream.read(self.work, row, range(count), meter))
+    def _decoded(self, window: Window, count: int, meter: Meter) -> _Sound:
+        samples = np.ascontiguousarray(self._stream.read(window, range(count), self.context.caches, meter))
         return _Sound(samples.reshape(-1).view(np.uint8), FLOAT32, True, _mix(len(samples), len(samples)))
 
     def finish(self, failed: Bools) -> None:

@@ -1,4 +1,8 @@
-"""Decoders, corpora and the loader. Each name is imported when first used, with only what it needs."""
+"""From files to batches and trained models, in stages that each use only those before them.
+
+decode -> corpus -> plan -> streams -> loader -> training | jobs. To follow a batch, start with
+loader/loader.py. Each name here is imported when first used, with only what it needs.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -23,12 +27,12 @@ if TYPE_CHECKING:
     from sampletables.pipeline.loader.loader import Loader
     from sampletables.pipeline.plan.packing import Blocks, ByCount, ByDuration, Frames, Truncated
     from sampletables.pipeline.streams.audio import Audio
-    from sampletables.pipeline.streams.context import Context
     from sampletables.pipeline.streams.features import Features
     from sampletables.pipeline.streams.label import Label
     from sampletables.pipeline.streams.label_map import LabelMap
     from sampletables.pipeline.streams.logmel import LogMel
     from sampletables.pipeline.streams.stats import Failure, Stats
+    from sampletables.pipeline.streams.transforms import Context
     from sampletables.pipeline.streams.video import Video
     from sampletables.pipeline.training.checkpoint import load_checkpoint as load_checkpoint
     from sampletables.pipeline.training.checkpoint import save_checkpoint as save_checkpoint
@@ -46,23 +50,23 @@ if TYPE_CHECKING:
 _MODULES = {
     "corpus.catalog": ["Rejected"],
     "corpus.corpus": ["Corpus"],
+    "corpus.feature_files": ["HtkFeatures", "read_htk", "write_htk"],
+    "corpus.htk_lists": ["ScriptEntry", "Segment", "read_mlf", "read_script", "write_script"],
     "corpus.schema": ["Item"],
     "decode.audio": ["AudioDecoder"],
     "decode.video": ["VideoDecoder"],
-    "streams.context": ["Context"],
-    "corpus.feature_files": ["HtkFeatures", "read_htk", "write_htk"],
-    "streams.label_map": ["LabelMap"],
-    "streams.logmel": ["LogMel"],
-    "corpus.htk_lists": ["ScriptEntry", "Segment", "read_mlf", "read_script", "write_script"],
     "jobs.jobs": ["Jobs"],
+    "jobs.offline.evaluator": ["OfflineEvaluator", "OfflineReport"],
     "loader.batch": ["Batch"],
     "loader.loader": ["Loader"],
-    "jobs.offline.evaluator": ["OfflineEvaluator", "OfflineReport"],
     "plan.packing": ["Blocks", "ByCount", "ByDuration", "Frames", "Truncated"],
     "streams.audio": ["Audio"],
     "streams.features": ["Features"],
     "streams.label": ["Label"],
+    "streams.label_map": ["LabelMap"],
+    "streams.logmel": ["LogMel"],
     "streams.stats": ["Failure", "Stats"],
+    "streams.transforms": ["Context"],
     "streams.video": ["Video"],
     "training.checkpoint": ["load_checkpoint", "save_checkpoint"],
     "training.checkpoint_file": ["CheckpointError"],

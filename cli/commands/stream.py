@@ -12,7 +12,7 @@ from sampletables.cli.corpus_streams import default_streams, stream_options
 from sampletables.cli.output import echo, print_table, progress_bar
 from sampletables.errors import DecodeError, MediaError, UnsupportedError
 from sampletables.pipeline import Batch, ByCount, ByDuration, Loader
-from sampletables.pipeline.loader.backend import DEVICES
+from sampletables.pipeline.loader.batch_builder import DEVICES
 
 _POSITIVE, _COUNT = click.IntRange(1), click.IntRange(0)
 

@@ -36,9 +36,13 @@ def _form(codec: str) -> tuple[np.dtype[Any], int]:
     return np.dtype(f"{order}{codec[4].replace('s', 'i')}{4 if width == 3 else width}"), width
 
 
-def decode_pcm(data: bytes | memoryview, description: Description, out: Floats) -> None:
-    """Fill `out`, which is (channels, samples), from whole interleaved frames."""
-    codec, stride = description.codec, description.block_bytes
+def sample_bytes(codec: str) -> int:
+    """What one sample of linear PCM takes, where samples are packed end to end."""
+    return _form(codec)[1]
+
+
+def decode_pcm(data: bytes | memoryview, codec: str, stride: int, out: Floats) -> None:
+    """Fill `out`, which is (channels, samples), from whole interleaved frames of `stride` bytes."""
     if codec.endswith("law"):
         out[...] = _law_table(codec)[np.ndarray(out.shape, np.uint8, data, 0, (1, stride))]
         return
@@ -102,4 +106,5 @@ def _read_row(reader: Reader, description: Description, offset: int, skipped: in
     size = description.block_bytes
     for at in range(0, out.shape[1], _PIECE_SAMPLES):
         piece = out[:, at : at + _PIECE_SAMPLES]
-        decode_pcm(reader.read(offset + (skipped + at) * size, piece.shape[1] * size), description, piece)
+        data = reader.read(offset + (skipped + at) * size, piece.shape[1] * size)
+        decode_pcm(data, description.codec, size, piece)

@@ -1,23 +1,26 @@
-"""One stream's part of one batch, built on the CPU."""
+"""One stream's part of one batch, built on the CPU: each row's request is read into its place."""
 
+import math
 import time
 from abc import ABC, abstractmethod
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sampletables.pipeline.streams.aligned import aligned_zeros
-from sampletables.pipeline.streams.audio_stream import AudioStream
-from sampletables.pipeline.streams.bound import TimedStream
-from sampletables.pipeline.streams.chain import Array
+from sampletables.pipeline.loader.batch import Bools
+from sampletables.pipeline.streams import caches
+from sampletables.pipeline.streams.audio import AudioStream
 from sampletables.pipeline.streams.label import LabelStream
 from sampletables.pipeline.streams.stats import Meter
+from sampletables.pipeline.streams.step_context import StepContext
+from sampletables.pipeline.streams.stream import TimedStream, aligned_zeros
+from sampletables.pipeline.streams.transforms import Array
 from sampletables.pipeline.streams.video_stream import VideoStream
-from sampletables.pipeline.streams.work import Work
 
-Bools = NDArray[np.bool_]
+# A `Truncated` row reads an item up to this size at once, and spares its later pieces opening the file.
+_SHORT_SEQUENCE_BYTES = 1 << 20
 
 
 class Column(ABC):
@@ -29,9 +32,9 @@ class Column(ABC):
     by_row = True
     value: Any = None
 
-    def __init__(self, work: Work) -> None:
-        self.work = work
-        self.lengths = np.zeros(len(work.step.ids), np.int64)
+    def __init__(self, context: StepContext) -> None:
+        self.context = context
+        self.lengths = np.zeros(len(context.step.ids), np.int64)
 
     @abstractmethod
     def fill(self, row: int, meter: Meter) -> None:
@@ -49,17 +52,17 @@ class Column(ABC):
 class LabelColumn(Column):
     by_row = False
 
-    def __init__(self, stream: LabelStream, work: Work) -> None:
-        super().__init__(work)
+    def __init__(self, stream: LabelStream, context: StepContext) -> None:
+        super().__init__(context)
         self._stream = stream
 
     def fill(self, row: int, meter: Meter) -> None:
         """The labels of all rows are looked up together, in `finish`."""
 
     def finish(self, failed: Bools) -> None:
-        present = ~failed & (self.work.step.ids >= 0)
+        present = ~failed & (self.context.step.ids >= 0)
         self.lengths[:] = present
-        self.value = values = self._stream.values(self.work, present)
+        self.value = values = self._stream.values(self.context, present)
         if isinstance(values, np.ndarray):
             self.value = aligned_zeros(values.shape, values.dtype)
             self.value[...] = values
@@ -71,18 +74,18 @@ class ClipColumn(Column):
     time_axis = 1
     timestamps: NDArray[np.float64]
 
-    def __init__(self, stream: VideoStream, work: Work) -> None:
-        super().__init__(work)
-        self._stream = stream
-        steps = stream.fixed_length or int(stream.raw_lengths(work.rows(stream.catalog)).max(initial=0))
+    def __init__(self, stream: VideoStream, context: StepContext) -> None:
+        super().__init__(context)
+        self._stream, self._requests = stream, stream.requests(context)
+        steps = stream.fixed_length or int(stream.raw_lengths(context.rows(stream.catalog)).max(initial=0))
         self.value = stream.black_frames(len(self.lengths), steps)
         self.timestamps = stream.no_timestamps(len(self.lengths), steps)
 
     def fill(self, row: int, meter: Meter) -> None:
-        clip = self._stream.cut(self.work, row)
+        clip = self._requests(row)
         size, self.lengths[row] = self._stream.size_of(clip)
         self.timestamps[row, :size] = self._stream.timestamps(clip)
-        self._stream.render(self.work, row, range(size), self.value[row], meter)
+        self._stream.render(clip, range(size), self.value[row], self.context.caches, meter)
 
     def finish(self, failed: Bools) -> None:
         self.value[failed] = self.lengths[failed] = self.timestamps[failed] = 0
@@ -94,9 +97,9 @@ class SoundColumn(Column):
     time_axis = 2
     timestamps: NDArray[np.float64]
 
-    def __init__(self, stream: AudioStream, work: Work) -> None:
-        super().__init__(work)
-        self._stream, self._windows = stream, stream.windows(work)
+    def __init__(self, stream: AudioStream, context: StepContext) -> None:
+        super().__init__(context)
+        self._stream, self._windows = stream, list(map(stream.requests(context), range(len(self.lengths))))
         self.lengths[:] = [window.stop - window.start for window in self._windows]
         self.timestamps = np.array(list(map(stream.timestamps, self._windows)), np.float64)
         steps = int(self.lengths.max(initial=stream.fixed_length))
@@ -105,7 +108,7 @@ class SoundColumn(Column):
     def fill(self, row: int, meter: Meter) -> None:
         window = self._windows[row]
         out = self.value[row, :, : window.stop - window.start]
-        self._stream.read_into(self.work, window, window.start, out, meter)
+        self._stream.read_into(window, window.start, out, self.context.caches.files, meter)
 
     def finish(self, failed: Bools) -> None:
         if failed.any():
@@ -115,31 +118,36 @@ class SoundColumn(Column):
 class PaddedColumn(Column):
     """Each row is read and transformed whole; at the end they are padded with zeros to one length."""
 
-    def __init__(self, stream: TimedStream[Any], work: Work) -> None:
-        super().__init__(work)
+    def __init__(self, stream: TimedStream[Any], context: StepContext) -> None:
+        super().__init__(context)
         self.stream = stream
+        # Made when first needed: pieces that are cut from a kept sequence need no request.
+        self._requests = cache(partial(stream.requests, context))
         self.arrays: list[Array | None] = [None] * len(self.lengths)
         self.times: list[NDArray[np.float64] | float | None] = [None] * len(self.lengths)
         #: The rows whose length a user's function changed. The stream's window then says nothing of them.
         self._resized = np.zeros(len(self.lengths), bool)
 
+    def request(self, row: int) -> Any:
+        return self._requests()(row)
+
     def fill(self, row: int, meter: Meter) -> None:
         stream, chain = self.stream, self.stream.chain
-        cut = stream.cut(self.work, row)
-        size, real = stream.size_of(cut)
+        request = self.request(row)
+        size, real = stream.size_of(request)
         if not real:
             return
-        array = stream.read(self.work, row, range(size), meter)
+        array = stream.read(request, range(size), self.context.caches, meter)
         if chain.stages:
             array = self.transformed(array, row, meter)
             planned, real = chain.lengths(np.array([size, real])).tolist()
             if array.shape[chain.time_axis] != planned:
                 real, self._resized[row] = array.shape[chain.time_axis], True
-        self.arrays[row], self.times[row], self.lengths[row] = array, stream.timestamps(cut), real
+        self.arrays[row], self.times[row], self.lengths[row] = array, stream.timestamps(request), real
 
     def transformed(self, array: Array, row: int, meter: Meter, stop: int | None = None) -> Array:
         started = time.perf_counter()
-        array = self.stream.chain.whole(array, partial(self.work.generator, row, self.stream.name), stop)
+        array = self.stream.chain.whole(array, partial(self.context.generator, row, self.stream.name), stop)
         meter.transform_seconds += time.perf_counter() - started
         return array
 
@@ -161,14 +169,8 @@ class PaddedColumn(Column):
         model = rows[0][1] if rows else self.stream.empty
         axis %= model.ndim
         before, after = model.shape[:axis], model.shape[axis + 1 :]
-        for row, array in rows if self.stream.chain.opaque else ():
-            if array.ndim != model.ndim or (array.shape[:axis], array.shape[axis + 1 :]) != (before, after):
-                raise ValueError(
-                    f"stream {self.stream.name!r}: its transforms gave shape {array.shape} for item "
-                    f"{self.work.step.ids[row]} and {model.shape} for item {self.work.step.ids[rows[0][0]]}, "
-                    f"but only axis {axis}, time, may differ; give every item one size, as Video(size=) "
-                    "does, and if a function moves time, name the new axis in its attribute time_axis"
-                )
+        if self.stream.chain.opaque:
+            self._require_one_shape(rows, axis)
         steps = max([self.least_steps(), *(array.shape[axis] for _, array in rows)])
         # A function may return another dtype for some rows, so the batch takes one that holds them all.
         dtype = np.result_type(model.dtype, *{array.dtype for _, array in rows})
@@ -182,6 +184,19 @@ class PaddedColumn(Column):
         for row, array in rows:
             self.value[(row, *leading, slice(array.shape[axis]))] = array
 
+    def _require_one_shape(self, rows: list[tuple[int, Array]], axis: int) -> None:
+        ids = self.context.step.ids
+        for row, array in rows[1:]:
+            first, model = rows[0]
+            sides = [(one.ndim, one.shape[:axis], one.shape[axis + 1 :]) for one in (array, model)]
+            if sides[0] != sides[1]:
+                raise ValueError(
+                    f"stream {self.stream.name!r}: its transforms gave shape {array.shape} for item "
+                    f"{ids[row]} and {model.shape} for item {ids[first]}, "
+                    f"but only axis {axis}, time, may differ; give every item one size, as Video(size=) "
+                    "does, and if a function moves time, name the new axis in its attribute time_axis"
+                )
+
     def _gather_timestamps(self) -> None:
         steps = max(
             [self.least_steps(), *(len(times) for times in self.times if isinstance(times, np.ndarray))]
@@ -193,3 +208,97 @@ class PaddedColumn(Column):
             for row, times in enumerate(self.times):
                 if isinstance(times, np.ndarray):
                     self.timestamps[row, : len(times)] = times
+
+
+def longest_kept(stream: TimedStream[Any], frames_in_play: float, rows: int | None) -> float:
+    """Keeping items pays if all those that are being drawn from fit in the cache at once.
+
+    `rows` is `Truncated`'s, and `frames_in_play` counts only without it.
+
+    This must not depend on what the cache holds: a part and a whole can differ in their last bits, and a
+    resumed run must not.
+    """
+    if stream.chain.opaque or stream.read_whole:
+        return math.inf
+    if isinstance(stream, VideoStream):
+        return 0
+    context = stream.chain.last_context
+    frame_bytes = stream.step_bytes / (context.left + 1 + context.right if context else 1)
+    room = caches.SEQUENCE_BYTES / 2 / frame_bytes
+    if rows:
+        return min(room / rows, _SHORT_SEQUENCE_BYTES / frame_bytes)
+    return room if frames_in_play <= room else 0
+
+
+class PieceColumn(PaddedColumn):
+    """A piece is always that slice of the whole transformed item, so context never depends on the cut.
+
+    `length` is that of a `Truncated` row. Without it a row is one frame, and the batch has no time axis.
+    An item of up to `longest_kept` frames is transformed whole and kept for its other pieces.
+    """
+
+    def __init__(
+        self, stream: TimedStream[Any], context: StepContext, length: int | None, longest_kept: float
+    ) -> None:
+        super().__init__(stream, context)
+        step = context.step
+        assert step.starts is not None and step.counts is not None
+        self._length, self._longest_kept = length, longest_kept
+        self._is_video = isinstance(stream, VideoStream)
+        self._keys = [(stream.name, item) for item in step.ids.tolist()]
+        self._spans = list(map(range, step.starts.tolist(), (step.starts + step.counts).tolist()))
+        raw_totals = stream.raw_lengths(context.rows(stream.catalog))
+        self._raw_totals, self._totals = raw_totals.tolist(), stream.chain.lengths(raw_totals).tolist()
+
+    def fill(self, row: int, meter: Meter) -> None:
+        stream, span, sequences = self.stream, self._spans[row], self.context.caches.sequences
+        if self._totals[row] > self._longest_kept:
+            self.arrays[row] = self._read_part(row, meter)
+        else:
+            if (whole := sequences.get(self._keys[row])) is None:
+                sequences.put(self._keys[row], whole := self._read_whole(row, meter))
+            self.arrays[row] = self._slice(whole, row)
+        self.lengths[row] = len(span)
+        if self._length and span.stop == self._totals[row]:
+            sequences.discard(self._keys[row])
+        if self._is_video:
+            self.times[row] = np.asarray(stream.timestamps(self.request(row)))[span.start : span.stop]
+
+    def _read_whole(self, row: int, meter: Meter) -> Array:
+        """All but a last `Context`, which would only multiply the memory kept."""
+        stream, chain = self.stream, self.stream.chain
+        raw = stream.read(self.request(row), range(self._raw_totals[row]), self.context.caches, meter)
+        whole = self.transformed(raw, row, meter, -1 if chain.last_context else None)
+        if whole.shape[chain.time_axis] != self._totals[row]:
+            raise ValueError(
+                f"stream {stream.name!r}: its transforms gave {whole.shape[chain.time_axis]} time steps, not "
+                f"{self._totals[row]}; under Frames and Truncated a function must keep the length"
+            )
+        return whole
+
+    def _slice(self, whole: Array, row: int) -> Array:
+        chain, span = self.stream.chain, self._spans[row]
+        if chain.last_context:
+            return chain.last_context.compute(whole, 0, span, self._totals[row])
+        if chain.time_axis == 0:
+            return whole[span.start : span.stop]
+        return whole[(*[slice(None)] * (chain.time_axis % whole.ndim), slice(span.start, span.stop))]
+
+    def _read_part(self, row: int, meter: Meter) -> Array:
+        needs = self.stream.chain.needs(self._spans[row], self._raw_totals[row])
+        raw = self.stream.read(self.request(row), needs[0][0], self.context.caches, meter)
+        started = time.perf_counter()
+        part = self.stream.chain.part(raw, needs)
+        meter.transform_seconds += time.perf_counter() - started
+        return part
+
+    def least_steps(self) -> int:
+        return self._length or 1
+
+    def finish(self, failed: Bools) -> None:
+        super().finish(failed)
+        if not self._is_video:
+            self.timestamps = None
+        if not self._length:
+            self.value, self.time_axis = np.squeeze(self.value, self.time_axis), None
+            self.timestamps = None if self.timestamps is None else self.timestamps[:, 0]

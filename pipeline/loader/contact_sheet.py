@@ -5,8 +5,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sampletables.pipeline.loader.batch import Batch
-from sampletables.pipeline.streams.chain import Array
 from sampletables.pipeline.streams.logmel import LogMel
+from sampletables.pipeline.streams.transforms import Array
 
 Picture = NDArray[np.uint8]
 

@@ -1,7 +1,6 @@
 """`Loader`: a corpus, its streams and a plan, as an iterable of batches with a position that can be saved."""
 
 import copy
-import importlib
 import logging
 import operator
 import os
@@ -17,11 +16,9 @@ from sampletables.errors import printable
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.pipeline.corpus.corpus import Corpus
 from sampletables.pipeline.loader import state as states
-from sampletables.pipeline.loader.assembly import Assembly
-from sampletables.pipeline.loader.backend import CpuBackend, choose_backend
 from sampletables.pipeline.loader.batch import Batch
+from sampletables.pipeline.loader.batch_builder import BatchBuilder, CpuBackend, choose_backend, count_batch
 from sampletables.pipeline.loader.frameworks import NOT_A_DATASET, EpochSetter, refuse_as_dataset
-from sampletables.pipeline.loader.items import PlannedItems
 from sampletables.pipeline.loader.position import Batches, Position
 from sampletables.pipeline.loader.prefetch import Prefetcher, Setup
 from sampletables.pipeline.loader.ranks import Share, torch_worker
@@ -35,16 +32,16 @@ from sampletables.pipeline.plan.packing import (
     resolve_shuffle,
 )
 from sampletables.pipeline.plan.plan import Plan
-from sampletables.pipeline.plan.step import Epoch
+from sampletables.pipeline.plan.steps import Epoch
 from sampletables.pipeline.settings import require_int
-from sampletables.pipeline.streams.binding import Stream, bind
-from sampletables.pipeline.streams.bound import TimedStream
+from sampletables.pipeline.streams.binding import PlannedItems, Stream, bind
 from sampletables.pipeline.streams.caches import Files, Sequences
 from sampletables.pipeline.streams.label_map import LabelMap
 from sampletables.pipeline.streams.stats import Failure, Stats
+from sampletables.pipeline.streams.stream import TimedStream
 
 if TYPE_CHECKING:
-    from sampletables.pipeline.training.torch_loader import TorchLoader
+    from sampletables.pipeline.loader.torch_loader import TorchLoader
 
 _log = logging.getLogger("sampletables")
 _DEFAULT_BATCHING = ByCount(32)
@@ -183,9 +180,9 @@ class Loader:
         Its batches hold tensors. Each is passed through `transform`, pinned, and moved to `device`, in that
         order and as far as asked.
         """
-        module = importlib.import_module("sampletables.pipeline.training.torch_loader")
-        loader: TorchLoader = module.TorchLoader(self, transform, device, pin_memory)
-        return loader
+        from sampletables.pipeline.loader.torch_loader import TorchLoader
+
+        return TorchLoader(self, transform, device, pin_memory)
 
     @cached_property
     def sampler(self) -> EpochSetter:
@@ -282,11 +279,11 @@ class Loader:
             setup, self.epoch, plan, numbers, self._current_caches(), workers, self._prefetch_bytes
         )
         with closing(prefetcher):
-            for assembly in prefetcher:
-                self._admit_failures(assembly)
-                batch = assembly.batch(alone=setup.world_size == 1)
+            for builder in prefetcher:
+                self._admit_failures(builder)
+                batch = builder.batch(alone=setup.world_size == 1)
                 prefetcher.seen_bytes = sum(getattr(value, "nbytes", 0) for value in batch.values())
-                self._count(batch, time.perf_counter() - started)
+                count_batch(self.stats, batch, time.perf_counter() - started)
                 yield batch
                 started = time.perf_counter()
 
@@ -298,10 +295,10 @@ class Loader:
             old = self._caches = owner, files, Sequences()
         return old[1:]
 
-    def _admit_failures(self, assembly: Assembly) -> None:
+    def _admit_failures(self, builder: BatchBuilder) -> None:
         """An item counts once, however many steps and epochs it fails in."""
-        for row, error in sorted(assembly.failures.items()):
-            item = int(assembly.work.step.ids[row])
+        for row, error in sorted(builder.failures.items()):
+            item = int(builder.context.step.ids[row])
             if item in self._failed_ids:
                 continue
             if len(self._failed_ids) >= self._max_failures:
@@ -312,18 +309,6 @@ class Loader:
             self._failed_ids.add(item)
             self.stats.failures.append(Failure(item, self.corpus[item]["key"], str(error)))
             _log.warning("masked item %d: %s", item, printable(error))
-
-    def _count(self, batch: Batch, waited_seconds: float) -> None:
-        stats = self.stats
-        stats.batches += 1
-        stats.samples += batch.num_samples
-        stats.wait_seconds += waited_seconds
-        for name, axis in batch.time_axes.items():
-            if axis is not None:
-                real = int(batch.lengths[name].sum())
-                stats.real_steps += real
-                stats.padded_steps += len(batch.ids) * batch[name].shape[axis] - real
-                break
 
 
 def _check_inputs(corpus: Corpus, batching: Packing) -> None:

@@ -2,26 +2,25 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sampletables.limits import Limits
 from sampletables.pipeline.corpus.catalog import Catalog
-from sampletables.pipeline.loader.assembly import Assembly
-from sampletables.pipeline.loader.backend import Backend
+from sampletables.pipeline.loader.batch_builder import Backend, BatchBuilder
 from sampletables.pipeline.loader.workers import Workers
 from sampletables.pipeline.plan.packing import Packing, Truncated, size_at
-from sampletables.pipeline.plan.step import Epoch, Step
+from sampletables.pipeline.plan.steps import Epoch, Step
 from sampletables.pipeline.streams.binding import BoundStream
-from sampletables.pipeline.streams.bound import TimedStream
-from sampletables.pipeline.streams.caches import Codecs, Files, Sequences
+from sampletables.pipeline.streams.caches import Caches, Codecs, Files, Sequences
 from sampletables.pipeline.streams.label import LabelStream
 from sampletables.pipeline.streams.stats import Stats
+from sampletables.pipeline.streams.step_context import IndexRows, Lookup, StepContext
+from sampletables.pipeline.streams.stream import TimedStream
 from sampletables.pipeline.streams.video_stream import VideoStream
-from sampletables.pipeline.streams.work import Lookup, Rows, Work
 
 # A step without video is cheap, and is one job unless it is this large.
 _SHARED_STEP_BYTES = 4 << 20
@@ -50,11 +49,10 @@ class Setup:
     stats: Stats = field(default_factory=Stats)
 
 
-@dataclass
-class _Planned:
+class _Planned(NamedTuple):
     number: int
     whole: Step
-    work: Work
+    context: StepContext
     size_bytes: int
 
 
@@ -72,8 +70,7 @@ class Prefetcher:
         budget_bytes: int,
     ) -> None:
         self._setup, self._epoch, self._plan = setup, epoch, plan
-        self._files, self._sequences = caches
-        self._codecs = Codecs()
+        self._caches = Caches(*caches, Codecs())
         self._has_video = any(isinstance(stream, VideoStream) for stream in setup.streams.values())
         opaque = any(isinstance(s, TimedStream) and s.chain.opaque for s in setup.streams.values())
         self._slow_rows = self._has_video or setup.catalog.is_remote
@@ -83,19 +80,19 @@ class Prefetcher:
         self._budget_bytes = budget_bytes
         self._planned = self._plan_ahead(numbers)
         self._waiting: _Planned | None = None
-        self._running: deque[tuple[Assembly, int]] = deque()
+        self._running: deque[tuple[BatchBuilder, int]] = deque()
         #: The size of the last batch, which is all that tells what users' functions will return.
         self.seen_bytes = 0
 
-    def __iter__(self) -> Iterator[Assembly]:
+    def __iter__(self) -> Iterator[BatchBuilder]:
         self._workers.start()
         while self._top_up(now=True):
             self._running[0][0].wait()
-            assembly, _ = self._running.popleft()
-            self._row_seconds = assembly.row_seconds
+            builder, _ = self._running.popleft()
+            self._row_seconds = builder.row_seconds
             self._top_up(now=False)
-            yield assembly
-            del assembly
+            yield builder
+            del builder
 
     def close(self) -> None:
         self._workers.close()
@@ -131,27 +128,26 @@ class Prefetcher:
         setup.limits.check(
             "decoded_bytes", planned.size_bytes, f"step {planned.number} of {setup.catalog.root}"
         )
-        assembly = Assembly(
-            planned.number, planned.whole, planned.work, setup.catalog, setup.streams, setup.backend
+        builder = BatchBuilder(
+            planned.number, planned.whole, planned.context, setup.catalog, setup.streams, setup.backend
         )
-        self._running.append((assembly, planned.size_bytes))
-        jobs = assembly.jobs(self._groups(planned), lambda: workers.stopping)
+        self._running.append((builder, planned.size_bytes))
+        jobs = builder.jobs(self._groups(planned), lambda: workers.stopping)
         if not here:
             workers.submit(jobs)
-        for job in jobs if here else ():
-            job.run()
+        else:
+            for job in jobs:
+                job.run()
 
     def _plan_ahead(self, numbers: range) -> Generator[_Planned, None, None]:
         """A step is complete once the next is known, which says what codecs to keep open."""
         current = None
         for following in self._plan_steps(numbers):
             if current:
-                _mark_continued(current.work, following.work.runs)
-                yield current
+                yield _with_continued(current, following.context.runs)
             current = following
         if current:
-            _mark_continued(current.work, None)
-            yield current
+            yield _with_continued(current, None)
 
     def _plan_steps(self, numbers: range) -> Iterator[_Planned]:
         """The first steps are looked up a few at a time, so that the first batch does not wait for many."""
@@ -166,56 +162,63 @@ class Prefetcher:
             numbers = numbers[count:]
             count = max(1, min(2 * count, count * _LOOKUP_ROWS // max(stop, count)))
 
-    def _plan_step(self, number: int, whole: Step, share: Step, rows: Callable[[Catalog], Rows]) -> _Planned:
-        setup, caches = self._setup, (self._files, self._codecs, self._sequences)
-        work = Work(share, rows, setup.seed, self._epoch, *caches, setup.stats)
-        work.runs = self._runs(work) if self._has_video else None
-        size_bytes = sum(self._row_bytes(stream, work) for stream in setup.streams.values()) * len(share.ids)
-        return _Planned(number, whole, work, size_bytes)
+    def _plan_step(
+        self, number: int, whole: Step, share: Step, rows: Callable[[Catalog], IndexRows]
+    ) -> _Planned:
+        setup = self._setup
+        runs = self._runs(share, rows) if self._has_video else None
+        context = StepContext(share, rows, setup.seed, self._epoch, self._caches, setup.stats, runs)
+        size_bytes = sum(self._row_bytes(stream, context) for stream in setup.streams.values()) * len(
+            share.ids
+        )
+        return _Planned(number, whole, context, size_bytes)
 
-    def _runs(self, work: Work) -> list[Any] | None:
-        step, catalog = work.step, self._setup.catalog
+    def _runs(self, step: Step, rows_in: Callable[[Catalog], IndexRows]) -> list[Any] | None:
+        catalog = self._setup.catalog
         if step.runs is not None or step.starts is not None:
             runs: list[Any] = (step.ids if step.runs is None else step.runs).tolist()
             return runs
         if not catalog.is_split:
             return None
-        rows = work.rows(catalog)
+        rows = rows_in(catalog)
         stretches = np.nan_to_num(rows["clip_offset"]) // _RUN_SECONDS
         return list(zip(rows.values("path"), stretches.tolist(), strict=True))
 
-    def _row_bytes(self, stream: BoundStream, work: Work) -> int:
+    def _row_bytes(self, stream: BoundStream, context: StepContext) -> int:
         packing = self._setup.packing
         if isinstance(stream, LabelStream):
             return stream.row_bytes
-        if work.step.starts is not None:
+        if context.step.starts is not None:
             steps = size_at(packing.length, self._epoch) if isinstance(packing, Truncated) else 1
             return int(steps * stream.step_bytes)
-        longest = max(stream.fixed_length, stream.raw_lengths(work.rows(stream.catalog)).max(initial=0))
+        longest = max(stream.fixed_length, stream.raw_lengths(context.rows(stream.catalog)).max(initial=0))
         return int(stream.chain.lengths(np.array(longest)) * stream.step_bytes)
 
     def _groups(self, planned: _Planned) -> list[tuple[Hashable | None, list[int]]]:
         """The rows of each job. Those of one run are read in time order, by one worker."""
-        work = planned.work
-        if work.runs is not None:
-            return [(run, rows) for run, rows in _rows_by_run(work).items()]
-        rows = np.flatnonzero(work.step.ids >= 0).tolist()
+        context = planned.context
+        if context.runs is not None:
+            return [(run, rows) for run, rows in _rows_by_run(context).items()]
+        rows = np.flatnonzero(context.step.ids >= 0).tolist()
         if self._slow_rows:
             return [(None, [row]) for row in rows]
         parts = max(self._worker_count, 1) if planned.size_bytes > _SHARED_STEP_BYTES else 1
         return [(None, rows[part::parts]) for part in range(parts)]
 
 
-def _rows_by_run(work: Work) -> dict[Hashable, list[int]]:
-    step, groups = work.step, defaultdict(list)
+def _rows_by_run(context: StepContext) -> dict[Hashable, list[int]]:
+    step, groups = context.step, defaultdict(list)
     for row in np.lexsort([step.ids] if step.starts is None else [step.starts, step.ids]).tolist():
-        if work.runs and step.ids[row] >= 0:
-            groups[work.runs[row]].append(row)
+        if context.runs and step.ids[row] >= 0:
+            groups[context.runs[row]].append(row)
     return groups
 
 
-def _mark_continued(work: Work, next_runs: list[Any] | None) -> None:
-    if work.runs is not None:
-        work.keep, continued = [True] * len(work.runs), set(next_runs or ())
-        for run, rows in _rows_by_run(work).items():
-            work.keep[rows[-1]] = run in continued
+def _with_continued(planned: _Planned, next_runs: list[Any] | None) -> _Planned:
+    """Every row is continued but the last of a run that the next step lacks."""
+    if planned.context.runs is None:
+        return planned
+    continued, going_on = [True] * len(planned.context.runs), set(next_runs or ())
+    for run, rows in _rows_by_run(planned.context).items():
+        continued[rows[-1]] = run in going_on
+    return planned._replace(context=replace(planned.context, continued=continued))

@@ -17,8 +17,8 @@ class Share:
     It cannot be settled once, because a framework starts its process group after the loader is made.
     """
 
-    rank: int | None
-    world_size: int | None
+    rank: int | None = None
+    world_size: int | None = None
     #: The world of several processes in which the loader was made or pickled. A spawned worker has no other.
     remembered: _Pair | None = None
 
@@ -30,7 +30,7 @@ class Share:
     def so_far(self) -> tuple[int | None, int]:
         """The rank is None in a world of several processes that has not yet said which this one is."""
         rank, world_size = self.rank, self.world_size
-        known = _process_group() or self.remembered
+        known = process_group() or self.remembered
         if world_size is None:
             world_size = known[1] if known else _from_environment("WORLD_SIZE", "world_size")
         if world_size is None:
@@ -58,11 +58,6 @@ class Share:
         return rank, world_size
 
 
-def resolve_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """What is not given comes from torch.distributed if that is running, or else from the environment."""
-    return Share(rank, world_size).resolve()
-
-
 def torch_worker() -> tuple[int, int] | None:
     """This process's (number, count) among the workers of a torch `DataLoader`, if it is one."""
     data = sys.modules.get("torch.utils.data")
@@ -70,7 +65,8 @@ def torch_worker() -> tuple[int, int] | None:
     return None if info is None else (info.id, info.num_workers)
 
 
-def _process_group() -> _Pair | None:
+def process_group() -> tuple[int, int] | None:
+    """The (rank, world size) of torch.distributed, if that is running."""
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()

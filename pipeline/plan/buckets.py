@@ -8,10 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from sampletables.pipeline.hashing import Ints, derive_key, hash_indices, uniform
-from sampletables.pipeline.plan.order import Order, item_order
+from sampletables.pipeline.plan.order import Order, Permutation, item_order
 from sampletables.pipeline.plan.packing import Blocks, Shuffle
-from sampletables.pipeline.plan.permutation import Permutation
-from sampletables.pipeline.plan.step import Step
+from sampletables.pipeline.plan.steps import Step
 from sampletables.rows import span_of, starts_of
 
 # A bucket reaches down to this share of its longest item, so that about 4% of a step is padding.

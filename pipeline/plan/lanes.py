@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from sampletables.pipeline.hashing import Ints, derive_key
-from sampletables.pipeline.plan.permutation import Permutation
-from sampletables.pipeline.plan.step import Step
+from sampletables.pipeline.plan.order import Permutation
+from sampletables.pipeline.plan.steps import Step
 from sampletables.rows import span_of, starts_of
 
 

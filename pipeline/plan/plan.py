@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from sampletables.pipeline.hashing import Ints, derive_key
 from sampletables.pipeline.plan.buckets import Bucket, BucketedItems, cut_buckets, items_per_step
-from sampletables.pipeline.plan.counted import CountedFrames, CountedItems
 from sampletables.pipeline.plan.lanes import FullLanes, Lanes
 from sampletables.pipeline.plan.order import frame_order, item_order
 from sampletables.pipeline.plan.packing import (
@@ -22,8 +21,7 @@ from sampletables.pipeline.plan.packing import (
     schedule,
     size_at,
 )
-from sampletables.pipeline.plan.step import Epoch
-from sampletables.pipeline.plan.truncated import TruncatedRows
+from sampletables.pipeline.plan.steps import CountedFrames, CountedItems, Epoch, TruncatedRows
 
 PLAN_VERSION = 1
 
@@ -82,13 +80,9 @@ class Plan:
         if not isinstance(self._packing, Frames):
             return math.inf
         count, shuffle = self._items.count, self._shuffle
-        items = (
-            shuffle.size * shuffle.window
-            if isinstance(shuffle, Blocks)
-            else count
-            if shuffle == "full"
-            else 1
-        )
+        items = count if shuffle == "full" else 1
+        if isinstance(shuffle, Blocks):
+            items = shuffle.size * shuffle.window
         return min(items, count) * float(self._items.frames.mean())
 
     def _lanes(self, rows: int, key: int, kind: type[Lanes] = Lanes) -> Lanes | None:

@@ -1,1 +1,5 @@
-"""Streams: what is read from each item, and how it is cut and shaped."""
+"""What is read from each item: a stream's options give each row a request, which is read into an array.
+
+Start with stream.py, the interface, then audio.py, which has one whole stream. `Video`, `Audio`, `Features`
+and `Label` are a user's options; binding.py checks them against a corpus, and makes each one's `...Stream`.
+"""

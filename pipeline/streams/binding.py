@@ -1,7 +1,8 @@
-"""Binding a loader's streams to its corpus and to each other, and refusing those that cannot work."""
+"""Binding a loader's streams to its corpus and to each other, and the lengths that they give the plan."""
 
 import warnings
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,13 @@ from numpy.typing import NDArray
 
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.pipeline.corpus.catalog import Catalog
-from sampletables.pipeline.corpus.schema import source_columns
-from sampletables.pipeline.streams.audio import Audio
-from sampletables.pipeline.streams.audio_stream import AudioStream
-from sampletables.pipeline.streams.bound import Labelled, TimedStream
+from sampletables.pipeline.corpus.schema import BY_LENGTH, NEW_FILE, source_columns
+from sampletables.pipeline.hashing import Ints
+from sampletables.pipeline.streams.audio import Audio, AudioStream
 from sampletables.pipeline.streams.features import Features, FeatureStream
 from sampletables.pipeline.streams.frame_labels import FrameLabelStream
 from sampletables.pipeline.streams.label import Classes, Label, LabelStream
+from sampletables.pipeline.streams.stream import Labelled, TimedStream
 from sampletables.pipeline.streams.video import Video
 from sampletables.pipeline.streams.video_stream import VideoStream
 
@@ -114,3 +115,33 @@ def shared_lengths(streams: list[TimedStream[Any]], packing: str) -> NDArray[np.
                 )
         found.append(lengths.astype(np.min_scalar_type(-1 - int(lengths.max()))))
     return np.concatenate(found)
+
+
+class PlannedItems:
+    def __init__(self, catalog: Catalog, streams: list[TimedStream[Any]], packing_name: str) -> None:
+        self._catalog, self._streams, self._packing_name = catalog, streams, packing_name
+        self.count = len(catalog)
+        # Where every stream takes a window, no item costs more than the longest window.
+        self._longest = max((stream.window_seconds or np.inf for stream in streams), default=np.inf)
+
+    @cached_property
+    def file_edges(self) -> Ints | None:
+        if not self._catalog.is_split:
+            return None
+        starts = [
+            part.first + np.flatnonzero(part[NEW_FILE]) for part in self._catalog.aid(NEW_FILE).slices()
+        ]
+        return np.concatenate([*starts, [self.count]])
+
+    @cached_property
+    def frames(self) -> NDArray[np.integer[Any]]:
+        return shared_lengths(self._streams, self._packing_name)
+
+    def by_length(self, positions: Ints) -> Ints:
+        return self._catalog.aid(BY_LENGTH).numbers(BY_LENGTH, positions)
+
+    def seconds(self, item: int) -> float:
+        return float(min(self._catalog.columns.numbers("duration", np.array([item]))[0], self._longest))
+
+    def name(self, item: int) -> str:
+        return self._catalog.describe(item)

@@ -1,6 +1,8 @@
 """What is kept from one step to the next, each within a bound: headers, open codecs and whole sequences."""
 
+import os
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -8,11 +10,13 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from sampletables import system
 from sampletables.limits import Limits
 from sampletables.media import Media
 from sampletables.opening import open as open_media
-from sampletables.pipeline.corpus.stamp import Stamp, Stamps, indexed_source
+from sampletables.pipeline.corpus.stamp import Stamp, Stamps, indexed_source, is_plain
 from sampletables.pipeline.decode.frames import FrameReader
+from sampletables.pipeline.streams.stats import Meter
 from sampletables.source import Source
 
 _HEADER_BYTES = 64 << 20
@@ -46,6 +50,15 @@ class Files:
     def source(self, file: File) -> Source:
         return indexed_source(file.path, self.check(file))
 
+    def read(self, file: File, offset: int, size: int, meter: Meter) -> bytes:
+        """Exactly `size` bytes of a file, unless it has changed since it was indexed."""
+        started = time.perf_counter()
+        data = _read_if_untouched(file, offset, size) if is_plain(file.path, file.stamp) else b""
+        if len(data) < size:
+            data = self.source(file).read(offset, size)
+        meter.read_seconds += time.perf_counter() - started
+        return data
+
     def media(self, file: File) -> Media:
         if file.media is not None:
             return file.media
@@ -64,21 +77,40 @@ class Files:
         return media
 
 
+def _read_if_untouched(file: File, offset: int, size: int) -> bytes:
+    """The usual case, in the fewest system calls."""
+    descriptor = system.open_for_reading(file.path)
+    try:
+        data = system.read_at(descriptor, offset, size)
+        status = os.fstat(descriptor)  # After the read, so that a change during it shows too.
+        untouched = status.st_mtime_ns == file.stamp.mtime_ns and status.st_size == file.stamp.size_bytes
+        return data if untouched else b""
+    finally:
+        os.close(descriptor)
+
+
+class Run(NamedTuple):
+    """Clips of the file at `path` that are read in time order, by one thread at a time, through one codec."""
+
+    key: Hashable
+    path: str
+    #: Whether a later clip goes on from this one.
+    continued: bool
+
+
 class Codecs:
-    """The frame reader of each run that a later row continues. A run is read by one thread at a time."""
+    """The frame reader of each run that is continued."""
 
     def __init__(self) -> None:
         self._readers: dict[Hashable, tuple[str, FrameReader]] = {}
 
     @contextmanager
-    def reader(
-        self, run: Hashable, path: str, make: Callable[[], FrameReader], *, keep: bool
-    ) -> Iterator[FrameReader]:
-        kept = self._readers.pop(run, None)
-        reader = kept[1] if kept and kept[0] == path else make()
+    def reader(self, run: Run, make: Callable[[], FrameReader]) -> Iterator[FrameReader]:
+        kept = self._readers.pop(run.key, None)
+        reader = kept[1] if kept and kept[0] == run.path else make()
         yield reader
-        if keep:
-            self._readers[run] = path, reader
+        if run.continued:
+            self._readers[run.key] = run.path, reader
 
 
 class Sequences:
@@ -107,3 +139,11 @@ class Sequences:
         with self._lock:
             if key in self._arrays:
                 self._bytes -= self._arrays.pop(key).nbytes
+
+
+class Caches(NamedTuple):
+    """Files are kept for as long as the loader, sequences for an epoch, and codecs for one loop."""
+
+    files: Files
+    sequences: Sequences
+    codecs: Codecs

@@ -1,7 +1,9 @@
 """`Features`: frames that were computed earlier and stored as `.npy` or HTK files."""
 
 import time
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +15,11 @@ from sampletables.pipeline.corpus.feature_files import read_feature_frames
 from sampletables.pipeline.corpus.stamp import changed
 from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.settings import require_choice
-from sampletables.pipeline.streams.bound import Labelled, Missing, require_track
-from sampletables.pipeline.streams.chain import Array, Chain, Transforms, as_tuple
+from sampletables.pipeline.streams.caches import Caches, File
 from sampletables.pipeline.streams.stats import Meter
-from sampletables.pipeline.streams.work import Work
+from sampletables.pipeline.streams.step_context import StepContext
+from sampletables.pipeline.streams.stream import Labelled, Missing, require_track
+from sampletables.pipeline.streams.transforms import Array, Chain, Transforms, as_tuple
 from sampletables.stores.resolve import file_over
 
 
@@ -38,9 +41,12 @@ class Features:
         require_choice("Features missing", self.missing, ("error", "empty"))
 
 
-class FeatureStream(Labelled[range]):
-    """A cut is a range of the file's frames."""
+class StoredFrames(NamedTuple):
+    file: File
+    frames: range
 
+
+class FeatureStream(Labelled[StoredFrames]):
     def __init__(self, name: str, features: Features, catalog: Catalog) -> None:
         require_track(name, catalog, "feature_size", "stored features (join them)", features.missing)
         sizes, chain = catalog.columns.spread("feature_size"), Chain(name, features.transforms)
@@ -55,20 +61,19 @@ class FeatureStream(Labelled[range]):
     def raw_lengths(self, rows: Numbers) -> Ints:
         return rows["num_features"]
 
-    def cut(self, work: Work, row: int) -> range:
-        rows = work.rows(self.catalog)
-        first = int(rows["first_feature"][row])
-        return range(first, first + int(rows["num_features"][row]))
+    def requests(self, context: StepContext) -> Callable[[int], StoredFrames]:
+        rows = context.rows(self.catalog)
+        firsts, stops = rows["first_feature"], rows["first_feature"] + rows["num_features"]
+        return lambda row: StoredFrames(rows.files[row], range(firsts[row], stops[row]))
 
-    def size_of(self, cut: range) -> tuple[int, int]:
-        return len(cut), len(cut)
+    def size_of(self, request: StoredFrames) -> tuple[int, int]:
+        return len(request.frames), len(request.frames)
 
-    def read(self, work: Work, row: int, span: range, meter: Meter) -> Array:
+    def read(self, request: StoredFrames, span: range, caches: Caches, meter: Meter) -> Array:
         if not span:
             return self.raw_empty
-        frames = self.cut(work, row)[span.start : span.stop]
-        file, started = work.rows(self.catalog).files[row], time.perf_counter()
-        with file_over(work.files.source(file)) as opened:
+        file, frames, started = request.file, request.frames[span.start : span.stop], time.perf_counter()
+        with file_over(caches.files.source(file)) as opened:
             try:
                 values = read_feature_frames(opened, file.path, frames.start, frames.stop)
             except ValueError:  # Fewer frames than were indexed.
@@ -79,8 +84,9 @@ class FeatureStream(Labelled[range]):
     def labels_needed(self, rows: Numbers) -> Ints:
         return rows["num_features"]
 
-    def label_places(self, work: Work, row: int) -> tuple[Ints, NDArray[np.float64]]:
-        rows = work.rows(self.catalog)
+    def label_places(
+        self, request: StoredFrames, rows: Numbers, row: int
+    ) -> tuple[Ints, NDArray[np.float64]]:
         period = rows["feature_period"][row] or 1.0
         first = round_half_up(np.nan_to_num(rows["clip_offset"][row]) / period)
         frames = first + np.arange(rows["num_features"][row])

@@ -1,5 +1,6 @@
 """A label for each time step, from a list or an alignment."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,18 +13,19 @@ from sampletables.pipeline.corpus.columns import Numbers, Slice
 from sampletables.pipeline.corpus.cuts import SLACK_SECONDS, round_half_up
 from sampletables.pipeline.corpus.schema import ALIGNMENT_TYPE
 from sampletables.pipeline.hashing import Ints
-from sampletables.pipeline.streams.bound import Labelled, TimedStream
-from sampletables.pipeline.streams.chain import Array, Chain
+from sampletables.pipeline.streams.caches import Caches
 from sampletables.pipeline.streams.label import Classes, Label
 from sampletables.pipeline.streams.stats import Meter
-from sampletables.pipeline.streams.work import Work
+from sampletables.pipeline.streams.step_context import StepContext
+from sampletables.pipeline.streams.stream import Labelled, TimedStream
+from sampletables.pipeline.streams.transforms import Array, Chain
 
 # An aligner stops at its last whole window, which is up to a window and a hop before the sound does.
 _ALIGNMENT_SLACK_SECONDS = 0.05
 
 
 class FrameLabelStream(TimedStream[Ints]):
-    """A cut is the row's class numbers. With a `leader` they are those of its time steps."""
+    """A request is the row's class numbers. With a `leader` they are those of its time steps."""
 
     read_whole = True
 
@@ -85,21 +87,23 @@ class FrameLabelStream(TimedStream[Ints]):
             return self.leader.lengths(rows)
         return round_half_up(self._extents[rows.ids] / (self._period if self._timed else 1))
 
-    def cut(self, work: Work, row: int) -> Ints:
-        chosen: dict[int, Ints] = work.memo.setdefault(self.name, {})
-        if row not in chosen:
-            chosen[row] = self._choose(work, row)
-        return chosen[row]
+    def requests(self, context: StepContext) -> Callable[[int], Ints]:
+        rows, leader = context.rows(self.catalog), self.leader
+        if leader:
+            followed = leader.requests(context)
+            return lambda row: self._classes_at(rows.ids[row], *leader.label_places(followed(row), rows, row))
+        lengths = self.raw_lengths(rows)
 
-    def _choose(self, work: Work, row: int) -> Ints:
-        item = work.step.ids[row : row + 1]
-        [cell] = self._labelled.columns.values(self.classes.column, item)
+        def request(row: int) -> Ints:
+            steps = np.arange(lengths[row])
+            return self._classes_at(rows.ids[row], steps, (steps + 0.5) * self._period)
+
+        return request
+
+    def _classes_at(self, item: int, steps: Ints, seconds: NDArray[np.float64]) -> Ints:
+        """A list is looked up by `steps`, and an alignment by `seconds`."""
+        [cell] = self._labelled.columns.values(self.classes.column, np.array([item]))
         numbers = np.array(self.classes.numbers(cell), np.int64)
-        if self.leader:
-            steps, seconds = self.leader.label_places(work, row)
-        else:
-            steps = np.arange(self.raw_lengths(work.rows(self.catalog))[row])
-            seconds = (steps + 0.5) * self._period
         if self._timed:
             steps = np.searchsorted(
                 [segment["end"] for segment in cell[:-1]], seconds + SLACK_SECONDS, "right"
@@ -108,11 +112,11 @@ class FrameLabelStream(TimedStream[Ints]):
         if len(steps) and (
             not len(numbers) or steps.max() > len(numbers) - 1 + bool(self.leader and self.leader.chain.mel)
         ):
-            raise self._mismatch(int(item[0]), str(len(numbers)), f"{steps.max() + 1} time steps")
+            raise self._mismatch(int(item), str(len(numbers)), f"{steps.max() + 1} time steps")
         return numbers[np.minimum(steps, len(numbers) - 1)]
 
-    def size_of(self, cut: Ints) -> tuple[int, int]:
-        return len(cut), len(cut)
+    def size_of(self, request: Ints) -> tuple[int, int]:
+        return len(request), len(request)
 
-    def read(self, work: Work, row: int, span: range, meter: Meter) -> Array:
-        return self.cut(work, row)[span.start : span.stop]
+    def read(self, request: Ints, span: range, caches: Caches, meter: Meter) -> Array:
+        return request[span.start : span.stop]

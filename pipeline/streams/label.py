@@ -12,12 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sampletables.atomic import StrPath
+from sampletables.errors import printable
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.schema import ALIGNMENT_TYPE
 from sampletables.pipeline.settings import require_choice, require_positive
-from sampletables.pipeline.streams.chain import Array
 from sampletables.pipeline.streams.label_map import LabelMap
-from sampletables.pipeline.streams.work import Work
+from sampletables.pipeline.streams.step_context import StepContext
+from sampletables.pipeline.streams.transforms import Array
 
 Kind = Literal["class", "integer", "multi_hot", "number", "text", "frames"]
 KINDS = ("class", "integer", "multi_hot", "number", "text", "frames")
@@ -122,7 +123,9 @@ class Classes:
 
     def _refuse_unknown(self, unknown: set[Any]) -> None:
         """The vocabulary also has the labels of dropped items, so an unknown one may not be in use."""
-        for part in self._catalog.columns.slices() if unknown else ():
+        if not unknown:
+            return
+        for part in self._catalog.columns.slices():
             for item, cell in enumerate(part.table[self.column].to_pylist(), part.first):
                 if used := [label for label in self.labels(cell) if label in unknown]:
                     problem = "not in the label map; add it at the map's end"
@@ -158,9 +161,9 @@ class LabelStream:
         if label.kind == "text":
             self._warn_if_not_text()
 
-    def values(self, work: Work, present: Array) -> Array | list[str]:
+    def values(self, context: StepContext, present: Array) -> Array | list[str]:
         """A value for each row: zeros, or empty text, where it is not `present`."""
-        cells = work.rows(self.catalog).values(self._column)
+        cells = context.rows(self.catalog).values(self._column)
         if self._kind == "text":
             return [
                 "" if cell is None or not there else str(cell)
@@ -190,8 +193,8 @@ class LabelStream:
             problems.append(f"{item} has a {column.type} as its {self._column}, and gets its Python repr")
         if problems:
             warnings.warn(
-                f"stream {self.name!r}: {', and '.join(problems)}; give each item one text, or filter the "
-                "others out",
+                f"stream {self.name!r}: {printable(', and '.join(problems))}; give each item one text, or "
+                "filter the others out",
                 stacklevel=2,
             )
 

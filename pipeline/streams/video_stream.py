@@ -19,14 +19,20 @@ from sampletables.pipeline.corpus.stamp import changed
 from sampletables.pipeline.decode.frames import FrameReader
 from sampletables.pipeline.decode.rgb import thread_converter
 from sampletables.pipeline.hashing import Ints
-from sampletables.pipeline.streams import clip as clips
-from sampletables.pipeline.streams.aligned import aligned_zeros
-from sampletables.pipeline.streams.bound import Labelled, require_track
-from sampletables.pipeline.streams.chain import Array, Chain
-from sampletables.pipeline.streams.clip import Clip, Geometry
+from sampletables.pipeline.streams.caches import Caches, Run
 from sampletables.pipeline.streams.stats import Meter
-from sampletables.pipeline.streams.video import Video
-from sampletables.pipeline.streams.work import Work
+from sampletables.pipeline.streams.step_context import StepContext
+from sampletables.pipeline.streams.stream import Labelled, aligned_zeros, require_track
+from sampletables.pipeline.streams.transforms import Array, Chain
+from sampletables.pipeline.streams.video import (
+    Clip,
+    Geometry,
+    Video,
+    available_frames,
+    choose_clip,
+    choose_geometry,
+    resized_sides,
+)
 from sampletables.track import Track
 
 if TYPE_CHECKING:
@@ -58,40 +64,39 @@ class VideoStream(Labelled[Clip]):
             self._refuse_short_items(video.frames)
 
     def raw_lengths(self, rows: Numbers) -> Ints:
-        available = clips.available_frames(self.video, rows["num_frames"], rows["frame_rate"])
+        available = available_frames(self.video, rows["num_frames"], rows["frame_rate"])
         return np.minimum(available, self.video.frames) if self.video.frames else available
 
-    def cut(self, work: Work, row: int) -> Clip:
-        if self.name not in work.memo:
-            chances = [work.uniform(purpose, self.video.view) for purpose in _PURPOSES]
-            work.memo.setdefault(self.name, (self.raw_lengths(work.rows(self.catalog)), chances, {}))
-        lengths, chances, chosen = work.memo[self.name]
-        if row not in chosen:
-            chosen[row] = self._choose(work, row, int(lengths[row]), [chance[row] for chance in chances])
-        clip: Clip = chosen[row]
-        return clip
+    def requests(self, context: StepContext) -> Callable[[int], Clip]:
+        rows = context.rows(self.catalog)
+        lengths = self.raw_lengths(rows).tolist()
+        chances = np.array([context.uniform(purpose, self.video.view) for purpose in _PURPOSES]).T
+        black = Geometry(self.size, 0, 0, *self.size, False)
 
-    def _choose(self, work: Work, row: int, length: int, chances: list[float]) -> Clip:
-        if not length:
-            return Clip(
-                None,
-                np.empty(0, np.int64),
-                self.fixed_length,
-                0,
-                Geometry(self.size, 0, 0, *self.size, False),
+        def request(row: int) -> Clip:
+            if not lengths[row]:
+                return Clip(None, np.empty(0, np.int64), self.fixed_length, 0, black)
+            first, count, height, width = (
+                int(rows[name][row]) for name in ("first_frame", "num_frames", "height", "width")
             )
-        rows = work.rows(self.catalog)
-        first, count, *sides = (
-            int(rows[name][row]) for name in ("first_frame", "num_frames", "height", "width")
-        )
-        track = work.files.media(rows.files[row]).video
-        if track is None or track.num_frames < first + count or [track.height, track.width] != sides:
-            raise changed(rows.files[row].path)
-        geometry = clips.choose_geometry(self.video, sides[0], sides[1], (chances[1], chances[2], chances[3]))
-        return clips.choose_clip(self.video, track, range(first, first + count), length, chances[0], geometry)
+            file, item = rows.files[row], range(first, first + count)
+            track = context.caches.files.media(file).video
+            if (
+                track is None
+                or track.num_frames < item.stop
+                or (track.height, track.width) != (height, width)
+            ):
+                raise changed(file.path)
+            key, continued = (context.runs[row], context.continued[row]) if context.runs else (None, False)
+            position, top, left, flip = chances[row]
+            geometry = choose_geometry(self.video, height, width, (top, left, flip))
+            run = Run((self.name, key), file.path, continued)
+            return choose_clip(self.video, track, item, lengths[row], position, geometry, run)
 
-    def size_of(self, cut: Clip) -> tuple[int, int]:
-        return len(cut.indices) + cut.padding, cut.length
+        return request
+
+    def size_of(self, request: Clip) -> tuple[int, int]:
+        return len(request.indices) + request.padding, request.length
 
     def black_frames(self, *counts: int, size: tuple[int, int] | None = None) -> Array:
         """(*counts, 3, height, width), in the memory order that is quickest to draw into."""
@@ -100,38 +105,16 @@ class VideoStream(Labelled[Clip]):
             return np.moveaxis(aligned_zeros((*counts, *size, 3), self.dtype), -1, -3)
         return aligned_zeros((*counts, 3, *size), self.dtype)
 
-    def read(self, work: Work, row: int, span: range, meter: Meter) -> Array:
-        box = self.cut(work, row).geometry
-        pixels = self.black_frames(len(span), size=(box.height, box.width))
-        self.render(work, row, span, pixels, meter)
+    def read(self, request: Clip, span: range, caches: Caches, meter: Meter) -> Array:
+        pixels = self.black_frames(len(span), size=(request.geometry.height, request.geometry.width))
+        self.render(request, span, pixels, caches, meter)
         return pixels
 
-    def frames(
-        self,
-        work: Work,
-        row: int,
-        indices: Ints,
-        meter: Meter,
-        make_reader: Callable[[Track], FrameReader] = FrameReader,
-    ) -> Generator[tuple[int, "VideoFrame"], None, None]:
-        """Decode frames of the row's track, with the codec of its run: (position in `indices`, frame)."""
-        track = self.cut(work, row).track
-        if track is None or not len(indices):
-            return
-        run, keep = (work.runs[row], work.keep[row]) if work.runs else (None, False)
-        path = work.rows(self.catalog).files[row].path
-        with work.codecs.reader((self.name, run), path, partial(make_reader, track), keep=keep) as reader:
-            packets, read_seconds = reader.packets_decoded, reader.read_seconds
-            yield from reader.read(indices, keep_going=keep)
-            meter.packets_decoded += reader.packets_decoded - packets
-            meter.read_seconds += reader.read_seconds - read_seconds
-
-    def render(self, work: Work, row: int, span: range, pixels: Array, meter: Meter) -> None:
-        """Write frames `span` of the row's clip into `pixels`, which is (frames, 3, height, width)."""
-        clip = self.cut(work, row)
+    def render(self, clip: Clip, span: range, pixels: Array, caches: Caches, meter: Meter) -> None:
+        """Write frames `span` of the clip into `pixels`, which is (frames, 3, height, width)."""
         last, drawn = None, 0
         # Closed at once on an error, so that a traceback that is kept holds no file open.
-        with closing(self.frames(work, row, clip.indices[span.start : span.stop], meter)) as frames:
+        with closing(decode_clip(clip, span, caches, meter)) as frames:
             for position, frame in frames:
                 started = time.perf_counter()
                 if frame is last:
@@ -163,10 +146,10 @@ class VideoStream(Labelled[Clip]):
             out *= self._scale
             out += self._shift
 
-    def timestamps(self, cut: Clip) -> NDArray[np.float64]:
-        seconds = np.zeros(len(cut.indices) + cut.padding)
-        if cut.track is not None:
-            seconds[: len(cut.indices)] = cut.track.frames.seconds[cut.indices]
+    def timestamps(self, request: Clip) -> NDArray[np.float64]:
+        seconds = np.zeros(len(request.indices) + request.padding)
+        if request.track is not None:
+            seconds[: len(request.indices)] = request.track.frames.seconds[request.indices]
         return seconds
 
     def no_timestamps(self, rows: int, steps: int) -> NDArray[np.float64]:
@@ -175,14 +158,13 @@ class VideoStream(Labelled[Clip]):
     def labels_needed(self, rows: Numbers) -> Ints:
         return rows["num_frames"]
 
-    def label_places(self, work: Work, row: int) -> tuple[Ints, NDArray[np.float64]]:
-        clip, rows = self.cut(work, row), work.rows(self.catalog)
-        if clip.track is None:
-            return clip.indices, np.empty(0)
-        seconds = clip.track.frames.seconds
+    def label_places(self, request: Clip, rows: Numbers, row: int) -> tuple[Ints, NDArray[np.float64]]:
+        if request.track is None:
+            return request.indices, np.empty(0)
+        seconds = request.track.frames.seconds
         origin = begin_of(rows)[row] - np.nan_to_num(rows["clip_offset"][row])
         first = seconds.searchsorted(origin - SLACK_SECONDS)
-        return clip.indices - first, seconds[clip.indices] - origin
+        return request.indices - first, seconds[request.indices] - origin
 
     def _refuse_short_items(self, frames: int) -> None:
         for part in self.catalog.columns.slices():
@@ -195,17 +177,29 @@ class VideoStream(Labelled[Clip]):
                 )
 
 
+def decode_clip(
+    clip: Clip,
+    span: range,
+    caches: Caches,
+    meter: Meter,
+    make_reader: Callable[[Track], FrameReader] = FrameReader,
+) -> Generator[tuple[int, "VideoFrame"], None, None]:
+    """Frames `span` of the clip, with the codec of its run, as (position in `span`, frame)."""
+    indices = clip.indices[span.start : span.stop]
+    if clip.track is None or clip.run is None or not len(indices):
+        return
+    with caches.codecs.reader(clip.run, partial(make_reader, clip.track)) as reader:
+        packets, read_seconds = reader.packets_decoded, reader.read_seconds
+        yield from reader.read(indices, keep_going=clip.run.continued)
+        meter.packets_decoded += reader.packets_decoded - packets
+        meter.read_seconds += reader.read_seconds - read_seconds
+
+
 def _common_size(
     name: str, video: Video, catalog: Catalog, limits: Limits, *, may_differ: bool
 ) -> tuple[int, int]:
     """The size that every item's frames end up with, or an error that says how to get one."""
-    sizes: dict[tuple[int, int], int] = {video.size: 0} if video.size else {}
-    for part in () if video.size else catalog.columns.slices():
-        present = np.flatnonzero(part["width"])
-        heights, widths = clips.resized_sides(video, part["height"][present], part["width"][present])
-        changes = np.flatnonzero(np.diff(heights, prepend=-1) | np.diff(widths, prepend=-1))
-        for row in changes[np.unique(heights[changes] << 32 | widths[changes], return_index=True)[1]]:
-            sizes.setdefault((int(heights[row]), int(widths[row])), part.first + int(present[row]))
+    sizes = {video.size: 0} if video.size else _resized_sizes(video, catalog)
     for size, item in sizes.items():
         limits.check("side_pixels", max(size), catalog.describe(item))
         if video.crop and (size[0] < video.crop[0] or size[1] < video.crop[1]):
@@ -220,3 +214,15 @@ def _common_size(
             f"{catalog.describe(other)} gives {other_size}; pass size=, or short_side= and crop="
         )
     return video.crop or max(sizes, key=math.prod, default=(1, 1))
+
+
+def _resized_sizes(video: Video, catalog: Catalog) -> dict[tuple[int, int], int]:
+    """Each size that the items' frames are resized to, with the first item that has it."""
+    sizes: dict[tuple[int, int], int] = {}
+    for part in catalog.columns.slices():
+        present = np.flatnonzero(part["width"])
+        heights, widths = resized_sides(video, part["height"][present], part["width"][present])
+        changes = np.flatnonzero(np.diff(heights, prepend=-1) | np.diff(widths, prepend=-1))
+        for row in changes[np.unique(heights[changes] << 32 | widths[changes], return_index=True)[1]]:
+            sizes.setdefault((int(heights[row]), int(widths[row])), part.first + int(present[row]))
+    return sizes

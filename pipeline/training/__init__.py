@@ -1,4 +1,8 @@
-"""Training and evaluation on PyTorch, with exact sample accounting. Only these modules import torch."""
+"""Training and evaluation on PyTorch, with exact sample accounting.
+
+Start with trainer.py. forward.py runs the model and the measures, updates.py steps the optimisers, and
+checkpoint.py saves a run. hugging_face.py serves another library's trainer.
+"""
 
 import importlib.util
 

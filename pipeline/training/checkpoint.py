@@ -130,8 +130,9 @@ def _form(part: Any) -> dict[str, str]:
     if isinstance(part, torch.nn.Module):
         return {name: _shape(value) for name, value in part.state_dict().items()}
     form = {"class": type(part).__name__}
-    for number, group in enumerate(part.param_groups) if isinstance(part, torch.optim.Optimizer) else ():
-        form |= {f"group {number}, parameter {n}": _shape(value) for n, value in enumerate(group["params"])}
+    if isinstance(part, torch.optim.Optimizer):
+        for number, group in enumerate(part.param_groups):
+            form |= {f"group {number}, parameter {n}": _shape(p) for n, p in enumerate(group["params"])}
     return form
 
 

@@ -1,22 +1,28 @@
 """The checkpoint's file: what `torch.save` writes, with a version and a checksum in the zip's comment."""
 
+import copy
 import hashlib
+import io
 import mmap
 import os
 import re
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 import torch
 
 from sampletables.atomic import StrPath, atomic_output
-from sampletables.pipeline.training import numpy_values
 
 VERSION = 2
 _COMMENT = re.compile(rb"sampletables checkpoint, version (\d+), sha256 ([0-9a-f]{64})\Z")
 _DIGITS = 64
+_ARRAY, _SCALAR = "numpy array", "numpy scalar"
+# Python's own values compute as these do. A float32, say, would go on with other rounding as a float.
+_LIKE_PYTHON = np.bool_ | np.int64 | np.float64 | np.str_
 
 
 class CheckpointError(ValueError):
@@ -26,7 +32,7 @@ class CheckpointError(ValueError):
 def write(path: StrPath, contents: dict[str, Any]) -> None:
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with atomic_output(path) as file:
-        _save(numpy_values.pack(contents), file)
+        _save(_pack(contents), file)
         file.flush()
         if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(file.name):
             raise CheckpointError(
@@ -60,7 +66,7 @@ def read(path: StrPath) -> dict[str, Any]:
                 raise CheckpointError(f"{name}: is damaged: its checksum is wrong; restore it from a copy")
         file.seek(0)
         packed = torch.load(file, map_location="cpu", weights_only=True)
-    contents: dict[str, Any] = numpy_values.unpack(packed)
+    contents: dict[str, Any] = _unpack(packed)
     return contents
 
 
@@ -79,3 +85,41 @@ def _save(contents: dict[str, Any], file: BinaryIO) -> None:
         if isinstance(error, RuntimeError) and cause is not error:
             raise cause from None
         raise
+
+
+def _pack(state: Any) -> Any:
+    """A copy without numpy's types, which `weights_only=True` refuses and a schedule may leave in a state."""
+    if isinstance(state, _LIKE_PYTHON):
+        return state.item()
+    if isinstance(state, np.generic) or (type(state) is np.ndarray and not state.dtype.hasobject):
+        np.save(file := io.BytesIO(), state, allow_pickle=False)
+        data = torch.frombuffer(bytearray(file.getbuffer()), dtype=torch.uint8)
+        return {_SCALAR if isinstance(state, np.generic) else _ARRAY: data}
+    return _map_values(_pack, state)
+
+
+def _unpack(state: Any) -> Any:
+    if isinstance(state, dict) and state.keys() in ({_ARRAY}, {_SCALAR}):
+        [data] = state.values()
+        array = np.load(io.BytesIO(data.numpy().tobytes()), allow_pickle=False)
+        return array if _ARRAY in state else array[()]
+    return _map_values(_unpack, state)
+
+
+def _map_values(function: Callable[[Any], Any], state: Any) -> Any:
+    if isinstance(state, dict):
+        result = copy.copy(state)  # Keeps the type, and the module versions that a state dict carries.
+        result.clear()
+        for key, value in state.items():
+            result[_plain_key(key)] = function(value)
+        return result
+    if isinstance(state, set):
+        return {_plain_key(key) for key in state}
+    if isinstance(state, tuple | list):
+        return getattr(state, "_make", type(state))([function(value) for value in state])
+    return state
+
+
+def _plain_key(key: Any) -> Any:
+    """Python's equal of a numpy scalar finds the same entry."""
+    return key.item() if isinstance(key, np.generic) else _map_values(_plain_key, key)

@@ -7,8 +7,7 @@ from typing import Any
 import torch
 
 from sampletables.pipeline.loader.loader import Loader
-from sampletables.pipeline.training.forward import Forward, Precision, add_sums
-from sampletables.pipeline.training.lazy import lazy_names, make_lazy_layers
+from sampletables.pipeline.training.forward import Forward, Precision, add_sums, lazy_names, make_lazy_layers
 from sampletables.pipeline.training.measures import Measure, Result, Totals, named_measures
 from sampletables.pipeline.training.ranks import Ranks, place
 

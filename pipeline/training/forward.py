@@ -1,19 +1,54 @@
 """Running a model and its measures on a batch, as training and evaluation both do."""
 
+from collections import ChainMap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
+import numpy as np
 import torch
+from torch.nn.parameter import is_lazy
+from torch.utils.dlpack import from_dlpack
 
 from sampletables.pipeline.loader.batch import Batch
 from sampletables.pipeline.settings import require_choice, require_int
 from sampletables.pipeline.training.measures import LOSS, Measure, Totals, count, row_sums
+from sampletables.pipeline.training.ranks import Ranks
 from sampletables.pipeline.training.recurrent import RecurrentState
-from sampletables.pipeline.training.tensors import TensorBatch, real_rows
 
 Precision = Literal["float32", "bfloat16", "float16"]
+
+
+class ModelBatch(Batch):
+    """A batch as a model sees it. Values, `masks` and `gaps` are tensors on `device`; the rest is numpy's."""
+
+    device: torch.device
+
+    def mask(self, name: str) -> Any:
+        return torch.from_numpy(super().mask(name)).to(self.device)
+
+
+def real_rows(batch: Batch, device: torch.device) -> ModelBatch:
+    """Failed and idle rows are left out: masking them afterwards would still let 0 / 0 reach a gradient."""
+    rows = np.flatnonzero(batch.row_samples)
+
+    def take(value: Any) -> Any:
+        if len(rows) == len(batch.ids):
+            return value
+        if isinstance(value, dict):
+            return {name: take(inner) for name, inner in value.items()}
+        if isinstance(value, list):
+            return [value[row] for row in rows]
+        return value[rows] if isinstance(value, np.ndarray | torch.Tensor) else value
+
+    real = ModelBatch(**{field.name: take(getattr(batch, field.name)) for field in fields(Batch)})
+    real.device = device
+    for name, value in batch.items():
+        if not isinstance(value, list | torch.Tensor):
+            value = from_dlpack(value)
+        real[name] = take(value if isinstance(value, list) else value.to(device))
+    return real
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,14 +87,14 @@ class Forward:
         counts = {name: count(measure, batch) for name, measure in self.measures.items()}
         return Totals(dict.fromkeys(counts, 0.0), counts, batch.num_samples, int(batch.failed.sum()))
 
-    def micro_batches(self, batch: Batch) -> Iterator[TensorBatch]:
+    def micro_batches(self, batch: Batch) -> Iterator[ModelBatch]:
         """Each has at least one row."""
         rows = self.micro_batch_rows or len(batch.ids) or 1
         for first in range(0, len(batch.ids), rows):
             if (part := batch.rows(first, first + rows)).num_samples:
                 yield real_rows(part, self.device)
 
-    def run(self, batch: TensorBatch, state: RecurrentState | None) -> tuple[Any, dict[str, torch.Tensor]]:
+    def run(self, batch: ModelBatch, state: RecurrentState | None) -> tuple[Any, dict[str, torch.Tensor]]:
         """The model's output, and by measure the sum for each row. Only the loss's has gradients."""
         dtype, sums = getattr(torch, self.precision), {}
         with torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32):
@@ -79,3 +114,35 @@ class Forward:
 def add_sums(totals: Totals, sums: dict[str, torch.Tensor]) -> None:
     for name, rows in sums.items():
         totals.sums[name] += float(rows.detach().cpu().sum(dtype=torch.float64))
+
+
+def lazy_names(model: torch.nn.Module) -> list[str]:
+    """The tensors that this rank has yet to make: a lazy layer makes its own at its first call."""
+    return [name for name, tensor in _tensors(model).items() if is_lazy(tensor)]
+
+
+def make_lazy_layers(forward: Forward, batch: Batch, ranks: Ranks) -> list[str]:
+    """Make the tensors that any rank's rows reach, and name those that are left. Every rank must call this.
+
+    Left alone, each rank would draw its own weights, and a rank with no rows would have none.
+    """
+    model = forward.model
+    wanted = {name for names in ranks.gather(lazy_names(model)) for name in names}
+    if not wanted:
+        return []
+    with forward.evaluating():
+        for part in forward.micro_batches(batch):
+            if lazy_names(model):
+                forward.run(part, forward.new_state())
+        tensors = _tensors(model)
+        made = {name: tensors[name].detach().cpu() for name in wanted if not is_lazy(tensors[name])}
+        # Of the ranks that have a tensor, the first one's is taken.
+        for name, value in ChainMap(*ranks.gather(made)).items():
+            if is_lazy(tensors[name]):
+                tensors[name].materialize(value.shape)
+            tensors[name].copy_(value)
+    return lazy_names(model)
+
+
+def _tensors(model: torch.nn.Module) -> dict[str, Any]:
+    return dict([*model.named_parameters(), *model.named_buffers()])

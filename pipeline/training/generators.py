@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from sampletables.pipeline.training.nested import map_leaves
+from sampletables.pipeline.loader.torch_batch import map_leaves
 
 Generator = torch.Generator | np.random.Generator | random.Random
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from sampletables.pipeline.loader.loader import Loader
-from sampletables.pipeline.training.nested import map_leaves
-from sampletables.pipeline.training.torch_loader import TorchLoader
+from sampletables.pipeline.loader.torch_batch import map_leaves
+from sampletables.pipeline.loader.torch_loader import TorchLoader
 
 
 class HuggingFaceMixin:

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from sampletables.pipeline.loader.batch import Batch
-from sampletables.pipeline.training.tensors import TensorBatch
 
 #: (the model's output, the batch) -> one value for each sample.
 Measure = Callable[[Any, Batch], torch.Tensor]
@@ -44,9 +43,10 @@ def count(measure: Measure, batch: Batch) -> int:
     return int(batch.lengths[measure.stream].sum())
 
 
-def row_sums(name: str, measure: Measure, output: Any, batch: TensorBatch) -> torch.Tensor:
+def row_sums(name: str, measure: Measure, output: Any, batch: Batch) -> torch.Tensor:
     """For each row, the sum of `measure` over its real samples."""
-    values, real = measure(output, batch), None
+    values = measure(output, batch)
+    real: Any = None
     if isinstance(measure, PerFrame):
         real = batch.mask(measure.stream)
     elif (gaps := batch.gaps) is not None:

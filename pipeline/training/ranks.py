@@ -12,7 +12,7 @@ from torch.nn.parameter import is_lazy
 
 from sampletables.errors import DeviceError
 from sampletables.pipeline.loader.loader import Loader
-from sampletables.pipeline.loader.ranks import resolve_rank
+from sampletables.pipeline.loader.ranks import Share, process_group
 
 
 def place(model: torch.nn.Module, device: str | torch.device | None) -> torch.device:
@@ -39,13 +39,12 @@ class Ranks:
 
     @classmethod
     def current(cls) -> "Ranks":
-        joined = dist.is_available() and dist.is_initialized()
-        return cls(dist.get_rank(), dist.get_world_size()) if joined else cls()
+        return cls(*process_group() or ())
 
     @classmethod
     def join(cls, device: torch.device) -> "Ranks":
         """Start the process group that torchrun's environment describes, unless the program has one."""
-        if resolve_rank(None, None)[1] > 1 and not dist.is_initialized():
+        if Share().resolve()[1] > 1 and not dist.is_initialized():
             # NCCL refuses two ranks on one GPU.
             local_size = int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
             own_gpu = device.type == "cuda" and local_size <= torch.cuda.device_count()

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from sampletables.pipeline.loader.batch import Batch
-from sampletables.pipeline.training.nested import map_leaves
+from sampletables.pipeline.loader.torch_batch import map_leaves
 from sampletables.pipeline.training.ranks import Ranks
 
 

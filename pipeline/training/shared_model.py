@@ -8,7 +8,7 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.parameter import is_lazy
 
-from sampletables.pipeline.training.lazy import lazy_names
+from sampletables.pipeline.training.forward import lazy_names
 from sampletables.pipeline.training.ranks import Ranks
 
 #: Runs one micro-batch, and gives its share of the step's loss.

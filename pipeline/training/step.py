@@ -7,12 +7,11 @@ from typing import Any
 import torch
 
 from sampletables.pipeline.loader.batch import Batch
-from sampletables.pipeline.training.forward import Forward, add_sums
+from sampletables.pipeline.loader.torch_batch import map_leaves
+from sampletables.pipeline.training.forward import Forward, ModelBatch, add_sums
 from sampletables.pipeline.training.measures import LOSS, Result, Totals
-from sampletables.pipeline.training.nested import map_leaves
 from sampletables.pipeline.training.ranks import Ranks
 from sampletables.pipeline.training.recurrent import RecurrentState
-from sampletables.pipeline.training.tensors import TensorBatch
 
 _KEYS_SHOWN = 8
 
@@ -39,7 +38,7 @@ class StepResult(Result):
     ids: list[int]
 
 
-class Step:
+class StepSums:
     """Adds this rank's sums to `totals`. `samples` is the loss's count over all ranks."""
 
     def __init__(
@@ -57,7 +56,7 @@ class Step:
         self._keys: list[str] = []
         self._sums: list[dict[str, torch.Tensor]] = []
 
-    def loss(self, part: TensorBatch) -> torch.Tensor:
+    def loss(self, part: ModelBatch) -> torch.Tensor:
         """A micro-batch's share of the step's mean loss."""
         output, sums = self._forward.run(part, self._state)
         self._ids += part.ids.tolist()

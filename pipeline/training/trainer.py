@@ -21,12 +21,11 @@ from sampletables.pipeline.training import checkpoint_file
 from sampletables.pipeline.training.changes import Changes
 from sampletables.pipeline.training.checkpoint import restore_parts, write_parts
 from sampletables.pipeline.training.evaluator import evaluate
-from sampletables.pipeline.training.forward import Forward, Precision
-from sampletables.pipeline.training.lazy import make_lazy_layers
+from sampletables.pipeline.training.forward import Forward, Precision, make_lazy_layers
 from sampletables.pipeline.training.measures import LOSS, Measure, Result, Totals, named_measures
 from sampletables.pipeline.training.progress import Pace, Progress, progress_bar
 from sampletables.pipeline.training.ranks import Ranks, place
-from sampletables.pipeline.training.step import Step, StepResult
+from sampletables.pipeline.training.step import StepResult, StepSums
 from sampletables.pipeline.training.updates import Updates
 
 _log = logging.getLogger("sampletables")
@@ -121,7 +120,7 @@ class Trainer:
         totals, norm, updated = self._forward.counted(batch), None, False
         # Counted afresh, because the plan's global count does not know of other ranks' failures.
         [samples] = self._ranks.sum([totals.counts[LOSS]])
-        step = Step(self._forward, self._state, totals, samples, outputs)
+        step = StepSums(self._forward, self._state, totals, samples, outputs)
         parts = list(self._forward.micro_batches(batch))
         if samples:
             self._updates.follow_changes(partial(make_lazy_layers, self._forward, batch, self._ranks))
@@ -142,8 +141,9 @@ class Trainer:
             _log.warning(
                 "epoch %d, step %d has no real sample, so nothing is updated", batch.epoch, batch.step
             )
-        for scheduler in self._schedulers if updated else ():
-            scheduler.step()
+        if updated:
+            for scheduler in self._schedulers:
+                scheduler.step()
         if not batch.step or batch.epoch not in self._history.epochs:
             self._history.epochs[batch.epoch] = Totals()
         self._history.epochs[batch.epoch].add(totals)

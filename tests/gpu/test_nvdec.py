@@ -10,7 +10,7 @@ import pytest
 
 from sampletables import DeviceError, UnsupportedError
 from sampletables.gpu import clips, decoder_pool, nvdec, picture_transfer
-from sampletables.gpu.race import Race
+from sampletables.gpu.nvdec_policy import NvdecPolicy
 from sampletables.pipeline import ByCount, Corpus, Loader, Video, VideoDecoder
 from tests.gpu.faults import without
 from tests.support.encode import H264, VideoSpec, encode
@@ -32,7 +32,7 @@ def film(tmp_path_factory):
 @pytest.fixture
 def eager(monkeypatch):
     """`auto` as it is where NVDEC always pays."""
-    monkeypatch.setattr(Race, "is_full", lambda race, lent: False)
+    monkeypatch.setattr(NvdecPolicy, "is_full", lambda policy, lent: False)
     monkeypatch.setattr(decoder_pool, "_SECONDS_PER_START", 0)
 
 

@@ -60,7 +60,7 @@ def test_every_matrix_range_and_orientation_matches_the_cpu_on_noise(
             samples = np.frombuffer(plane, "u1" if pixel_format == "yuv420p" else "<u2")
             samples[:] = rng.integers(64, 192, len(samples)) * samples.itemsize**2
         shown = size or (stored[::-1] if turn.transpose else stored)
-        batch = clips.FrameBatch(session, (1, 3, *shown), Levels(np.dtype("uint8")))
+        batch = clips.DeviceFrames(session, (1, 3, *shown), Levels(np.dtype("uint8")))
         preparer = Preparer(track, Framing.whole(shown, turn))
         preparer._location = 0  # These frames come from no codec.
         batch.send(0, [(0, frame)], preparer)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sampletables.pipeline.hashing import Ints
-from sampletables.pipeline.streams.chain import Array
+from sampletables.pipeline.streams.transforms import Array
 
 _CONTEXT = -1
 

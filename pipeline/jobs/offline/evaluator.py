@@ -24,7 +24,7 @@ from sampletables.pipeline.jobs.offline.outputs import FileNames, ItemFiles, Wri
 from sampletables.pipeline.jobs.offline.reading import Reader
 from sampletables.pipeline.settings import require_choice, require_int, require_positive
 from sampletables.pipeline.streams.binding import Stream
-from sampletables.pipeline.streams.chain import Array
+from sampletables.pipeline.streams.transforms import Array
 
 _log = logging.getLogger("sampletables")
 # Waiting cures none of these.

@@ -13,12 +13,12 @@ from sampletables.pipeline.jobs.offline.chunks import Piece
 from sampletables.pipeline.loader.batch import Batch
 from sampletables.pipeline.loader.loader import Loader
 from sampletables.pipeline.plan.packing import Truncated
-from sampletables.pipeline.streams.audio_stream import AudioStream
+from sampletables.pipeline.streams.audio import AudioStream
 from sampletables.pipeline.streams.binding import Stream, bind, shared_lengths
-from sampletables.pipeline.streams.bound import TimedStream
 from sampletables.pipeline.streams.features import FeatureStream
+from sampletables.pipeline.streams.step_context import IndexRows
+from sampletables.pipeline.streams.stream import TimedStream
 from sampletables.pipeline.streams.video_stream import VideoStream
-from sampletables.pipeline.streams.work import Rows
 from sampletables.rows import starts_of
 
 
@@ -55,7 +55,7 @@ class Reader:
     def periods(self, items: Ints) -> NDArray[np.float64]:
         """Seconds between frames, in the first input that can tell, and otherwise NaN."""
         for stream in self._timed:
-            rows = Rows(stream.catalog, items)
+            rows = IndexRows(stream.catalog, items)
             if isinstance(stream, FeatureStream):
                 return rows["feature_period"]
             if isinstance(stream, AudioStream):

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from sampletables.pipeline.hashing import derive_key, hash_indices, uniform
-from sampletables.pipeline.plan.permutation import Permutation
+from sampletables.pipeline.plan.order import Permutation
 
 
 def test_hashes_are_the_published_outputs_of_splitmix64():

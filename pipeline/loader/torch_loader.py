@@ -14,7 +14,7 @@ import torch
 from sampletables.pipeline.loader.batch import Batch
 from sampletables.pipeline.loader.frameworks import NOT_A_DATASET, EpochSetter, accelerate_state
 from sampletables.pipeline.loader.loader import Loader
-from sampletables.pipeline.training.torch_batch import as_tensors, move, pin
+from sampletables.pipeline.loader.torch_batch import as_tensors, move, pin
 
 
 class TorchLoader:

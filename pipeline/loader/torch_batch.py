@@ -1,5 +1,6 @@
 """`TorchBatch`: a batch of tensors that keeps its ids, lengths and masks however a framework moves it."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
@@ -9,7 +10,6 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 from sampletables.pipeline.loader.batch import Batch
-from sampletables.pipeline.training.nested import map_leaves
 
 
 class _Name(str):
@@ -102,3 +102,16 @@ def pin(batch: Any) -> Any:
 
 def _map_tensors(function: Callable[[torch.Tensor], torch.Tensor], batch: Any) -> Any:
     return map_leaves(lambda value: function(value) if isinstance(value, torch.Tensor) else value, batch)
+
+
+def map_leaves(function: Callable[..., Any], first: Any, *others: Any) -> Any:
+    """`first`, with each leaf replaced by `function` of it and of the leaves in its place in `others`."""
+    if isinstance(first, dict):
+        result = copy.copy(first)  # Keeps the type, and the module versions that a state dict carries.
+        for key, value in first.items():
+            result[key] = map_leaves(function, value, *(other[key] for other in others))
+        return result
+    if isinstance(first, tuple | list):
+        values = [map_leaves(function, *group) for group in zip(first, *others, strict=True)]
+        return getattr(first, "_make", type(first))(values)
+    return function(first, *others)

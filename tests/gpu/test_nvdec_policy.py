@@ -4,22 +4,22 @@ import heapq
 
 import pytest
 
-from sampletables.gpu.race import Race
+from sampletables.gpu.nvdec_policy import NvdecPolicy
 
 CPU_SECONDS, PACKETS = 0.1, 80
 
 
 def simulate(workers, nvdec_seconds, clips=6000):
     """Clips per second, and NVDEC's share. `nvdec_seconds(lent, now)` is how long a clip takes there."""
-    race, on_nvdec = Race(), 0
+    policy, on_nvdec = NvdecPolicy(), 0
     running = [(CPU_SECONDS, worker, CPU_SECONDS, False) for worker in range(workers)]
     for _ in range(clips):
         now, worker, seconds, hardware = heapq.heappop(running)
-        race.lent -= hardware
-        (race.nvdec_took if hardware else race.cpu_took)(seconds, PACKETS)
-        hardware = race.objection() is None
-        race.lent, on_nvdec = race.lent + hardware, on_nvdec + hardware
-        seconds = nvdec_seconds(race.lent, now) if hardware else CPU_SECONDS
+        policy.lent -= hardware
+        (policy.nvdec_took if hardware else policy.cpu_took)(seconds, PACKETS)
+        hardware = policy.objection() is None
+        policy.lent, on_nvdec = policy.lent + hardware, on_nvdec + hardware
+        seconds = nvdec_seconds(policy.lent, now) if hardware else CPU_SECONDS
         heapq.heappush(running, (now + seconds, worker, seconds, hardware))
     return clips / now, on_nvdec / clips
 

@@ -1,24 +1,29 @@
-"""What every stream offers the loader once it is bound to a corpus."""
+"""What every stream offers the loader: a request for each row, and reading a request into an array."""
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.columns import Numbers
 from sampletables.pipeline.hashing import Ints
-from sampletables.pipeline.streams.chain import Array, Chain
+from sampletables.pipeline.streams.caches import Caches
 from sampletables.pipeline.streams.stats import Meter
-from sampletables.pipeline.streams.work import Work
+from sampletables.pipeline.streams.step_context import StepContext
+from sampletables.pipeline.streams.transforms import Array, Chain
 
 Position = Literal["random", "center", "centre", "first"]
 POSITIONS = ("random", "center", "centre", "first")
 Missing = Literal["error", "empty"]
 
-Cut = TypeVar("Cut")
+Request = TypeVar("Request")
+
+# JAX copies a buffer that is aligned to less.
+_ALIGNMENT_BYTES = 64
 
 
 def place(position: Position, slack: Any, chance: Any) -> Any:
@@ -38,8 +43,8 @@ def require_track(name: str, catalog: Catalog, column: str, kind: str, missing: 
         )
 
 
-class TimedStream(ABC, Generic[Cut]):
-    """A stream with a time axis. Choosing what to read (`cut`) is apart from reading it (`read`)."""
+class TimedStream(ABC, Generic[Request]):
+    """A stream with a time axis, bound to a corpus. A `Request` says what one row consists of."""
 
     #: Every row is padded to at least this many raw steps.
     fixed_length = 0
@@ -69,18 +74,21 @@ class TimedStream(ABC, Generic[Cut]):
         return self.chain.lengths(self.raw_lengths(rows))
 
     @abstractmethod
-    def cut(self, work: Work, row: int) -> Cut:
-        """What the row consists of."""
+    def requests(self, context: StepContext) -> Callable[[int], Request]:
+        """A function from a row of the step to its request.
+
+        What the index can tell is worked out now, for all rows at once. Only the function may open a file.
+        """
 
     @abstractmethod
-    def size_of(self, cut: Cut) -> tuple[int, int]:
-        """How many raw time steps `read` gives, and how many of those are real."""
+    def size_of(self, request: Request) -> tuple[int, int]:
+        """How many raw time steps the request has, and how many of those are real."""
 
     @abstractmethod
-    def read(self, work: Work, row: int, span: range, meter: Meter) -> Array:
-        """Raw time steps `span` of the row's cut."""
+    def read(self, request: Request, span: range, caches: Caches, meter: Meter) -> Array:
+        """Raw time steps `span` of the request."""
 
-    def timestamps(self, cut: Cut) -> NDArray[np.float64] | float | None:
+    def timestamps(self, request: Request) -> NDArray[np.float64] | float | None:
         """When each raw time step starts, or only when the first does."""
         return None
 
@@ -89,7 +97,7 @@ class TimedStream(ABC, Generic[Cut]):
         return None
 
 
-class Labelled(TimedStream[Cut]):
+class Labelled(TimedStream[Request]):
     """A stream whose time steps can each be given a label."""
 
     @abstractmethod
@@ -97,5 +105,11 @@ class Labelled(TimedStream[Cut]):
         """How many labels a list must have to cover each whole item."""
 
     @abstractmethod
-    def label_places(self, work: Work, row: int) -> tuple[Ints, NDArray[np.float64]]:
+    def label_places(self, request: Request, rows: Numbers, row: int) -> tuple[Ints, NDArray[np.float64]]:
         """For each of the row's time steps, its number and its seconds in the item that was labelled."""
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """An array that torch and JAX take without a copy."""
+    buffer = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + _ALIGNMENT_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % _ALIGNMENT_BYTES)

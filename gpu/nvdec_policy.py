@@ -10,7 +10,7 @@ _MARGIN = 2
 _PATIENCE = 500
 
 
-class Race:
+class NvdecPolicy:
     """For one codec and picture size. Times are a worker's, from asking for frames to having sent them."""
 
     def __init__(self) -> None:

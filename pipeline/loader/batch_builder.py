@@ -1,43 +1,105 @@
-"""One step on its way to being a batch: its jobs, their failures, and the batch at the end."""
+"""One step on its way to being a batch: who builds its columns, its jobs and their failures."""
 
+import importlib
+import re
 import threading
 import time
 from collections.abc import Callable, Hashable
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
 from sampletables.errors import MediaError, raise_if_outage
 from sampletables.pipeline.corpus.catalog import Catalog
-from sampletables.pipeline.loader.backend import Backend
 from sampletables.pipeline.loader.batch import Batch
+from sampletables.pipeline.loader.columns import (
+    ClipColumn,
+    Column,
+    LabelColumn,
+    PaddedColumn,
+    PieceColumn,
+    SoundColumn,
+    longest_kept,
+)
 from sampletables.pipeline.loader.workers import Job
-from sampletables.pipeline.plan.step import Step
-from sampletables.pipeline.streams.audio_stream import AudioStream
+from sampletables.pipeline.plan.packing import Frames, Packing, Truncated, size_at
+from sampletables.pipeline.plan.steps import Step
+from sampletables.pipeline.settings import require_choice
+from sampletables.pipeline.streams.audio import AudioStream
 from sampletables.pipeline.streams.binding import BoundStream
 from sampletables.pipeline.streams.label import LabelStream
-from sampletables.pipeline.streams.stats import Meter
-from sampletables.pipeline.streams.work import Rows, Work
+from sampletables.pipeline.streams.stats import Meter, Stats
+from sampletables.pipeline.streams.step_context import IndexRows, StepContext
+from sampletables.pipeline.streams.video_stream import VideoStream
+
+DEVICES = re.compile(r"cpu|cuda(:[0-9]+)?")
 
 
-class Assembly:
+class Backend(Protocol):
+    def column(self, stream: BoundStream, context: StepContext) -> Column:
+        """Called by the consumer's thread when a step is scheduled. A dropped step is just forgotten."""
+
+
+class CpuBackend:
+    """`frames_in_play` is the plan's: how many frames the items hold that steps draw on at one time."""
+
+    def __init__(self, packing: Packing, frames_in_play: float) -> None:
+        self._packing, self._frames_in_play = packing, frames_in_play
+        self.whole_rows = not isinstance(packing, Frames | Truncated)
+
+    def column(self, stream: BoundStream, context: StepContext) -> Column:
+        packing = self._packing
+        if isinstance(stream, LabelStream):
+            return LabelColumn(stream, context)
+        if not self.whole_rows:
+            rows = length = None
+            if isinstance(packing, Truncated):
+                rows, length = (
+                    int(size_at(packing.rows, context.epoch)),
+                    int(size_at(packing.length, context.epoch)),
+                )
+            return PieceColumn(stream, context, length, longest_kept(stream, self._frames_in_play, rows))
+        if isinstance(stream, VideoStream) and not stream.chain.stages:
+            return ClipColumn(stream, context)
+        if isinstance(stream, AudioStream) and not stream.chain.stages and not stream.leader:
+            return SoundColumn(stream, context)
+        return PaddedColumn(stream, context)
+
+
+def choose_backend(
+    cpu: CpuBackend, streams: dict[str, BoundStream], device: str, decoder: str, rank: int
+) -> Backend:
+    require_choice("decoder", decoder, ("auto", "cpu", "nvdec"))
+    if device == "cpu":
+        if decoder == "nvdec":
+            raise ValueError('decoder="nvdec" leaves its frames on a GPU; pass device="cuda" with it')
+        return cpu
+    if not DEVICES.fullmatch(device):
+        raise ValueError(f'device={device!r} is unknown; use "cpu", "cuda" or "cuda:N"')
+    gpu = importlib.import_module("sampletables.gpu")
+    backend: Backend = gpu.loader_backend(cpu, streams, device=device, decoder=decoder, rank=rank)
+    return backend
+
+
+class BatchBuilder:
     """`whole` is the global step, of which `work` is this rank's share."""
 
     def __init__(
         self,
         number: int,
         whole: Step,
-        work: Work,
+        context: StepContext,
         catalog: Catalog,
         streams: dict[str, BoundStream],
         backend: Backend,
     ) -> None:
-        self.work = work
+        self.context = context
         #: Why each row that could not be read failed.
         self.failures: dict[int, Exception] = {}
         self._number, self._whole, self._catalog, self._streams = number, whole, catalog, streams
-        self._columns = {name: backend.column(stream, work) for name, stream in streams.items()}
-        self._failed = np.zeros(len(work.step.ids), bool)
+        self._columns = {name: backend.column(stream, context) for name, stream in streams.items()}
+        self._failed = np.zeros(len(context.step.ids), bool)
         self._error: BaseException | None = None
         self._lock, self._done = threading.Lock(), threading.Event()
         self._jobs_left = 0
@@ -73,26 +135,28 @@ class Assembly:
         except BaseException as error:
             self._error = error
         seconds = time.perf_counter() - started
-        self.work.stats.add_job(meter, seconds)
+        self.context.stats.add_job(meter, seconds)
         self.row_seconds = seconds / max(len(rows), 1)
         if last:
             self._done.set()
 
     def _fill(self, rows: list[int], meter: Meter, stopping: Callable[[], bool]) -> None:
         fills = [column.fill for column in self._columns.values() if column.by_row]
-        for row in rows if fills else ():
+        if not fills:
+            return
+        for row in rows:
             if self._error is not None or stopping():
                 return
             try:
                 for fill in fills:
                     fill(row, meter)
             except Exception as error:
-                error.add_note(f"while loading {self._catalog.describe(int(self.work.step.ids[row]))}")
+                error.add_note(f"while loading {self._catalog.describe(int(self.context.step.ids[row]))}")
                 raise_if_outage(error)
                 if not isinstance(error, MediaError | OSError):
                     raise
                 if isinstance(error, OSError) and error.errno and not error.filename:
-                    error.filename = self.work.rows(self._catalog).files[row].path
+                    error.filename = self.context.rows(self._catalog).files[row].path
                 self.failures[row], self._failed[row] = error, True
 
     def _finish(self, meter: Meter) -> None:
@@ -103,11 +167,11 @@ class Assembly:
 
     def batch(self, *, alone: bool) -> Batch:
         """`alone` says that there is no other rank, so that the global counts are the local ones."""
-        work, step, columns = self.work, self.work.step, self._columns
-        keys = work.rows(self._catalog).values("key")
+        context, step, columns = self.context, self.context.step, self._columns
+        keys = context.rows(self._catalog).values("key")
         samples = np.where(self._failed, 0, 1 if step.counts is None else step.counts)
         batch = Batch(
-            epoch=work.epoch,
+            epoch=context.epoch,
             step=self._number,
             ids=step.ids,
             item_keys=[key if item >= 0 else "" for key, item in zip(keys, step.ids.tolist(), strict=True)],
@@ -116,7 +180,7 @@ class Assembly:
             time_axes={name: column.time_axis for name, column in columns.items()},
             timestamps={name: c.timestamps for name, c in columns.items() if c.timestamps is not None},
             sample_rates={
-                name: stream.rates(work.rows(stream.catalog))
+                name: stream.rates(context.rows(stream.catalog))
                 for name, stream in self._streams.items()
                 if isinstance(stream, AudioStream)
             },
@@ -139,5 +203,17 @@ class Assembly:
             elif whole.counts is not None:
                 counts[name] = whole.num_samples
             elif stream.exact and not stream.chain.opaque:
-                counts[name] = int(stream.lengths(Rows(stream.catalog, whole.ids)).sum())
+                counts[name] = int(stream.lengths(IndexRows(stream.catalog, whole.ids)).sum())
         return counts
+
+
+def count_batch(stats: Stats, batch: Batch, waited_seconds: float) -> None:
+    stats.batches += 1
+    stats.samples += batch.num_samples
+    stats.wait_seconds += waited_seconds
+    for name, axis in batch.time_axes.items():
+        if axis is not None:
+            real = int(batch.lengths[name].sum())
+            stats.real_steps += real
+            stats.padded_steps += len(batch.ids) * batch[name].shape[axis] - real
+            break

@@ -1,7 +1,7 @@
-"""What the streams are handed for one step: its rows, its random draws, and the caches that outlive it."""
+"""What the streams are told about one step: its rows of the index, its random draws and the caches."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.stamp import Stamp
 from sampletables.pipeline.hashing import Ints, derive_key, uniform
-from sampletables.pipeline.plan.step import Step
-from sampletables.pipeline.streams.caches import Codecs, File, Files, Sequences
+from sampletables.pipeline.plan.steps import Step
+from sampletables.pipeline.streams.caches import Caches, File
 from sampletables.pipeline.streams.stats import Stats
 
 
-class Rows:
+class IndexRows:
     """Some items of a catalog. A column is read from it when first asked for."""
 
     def __init__(self, catalog: Catalog, ids: Ints) -> None:
@@ -49,8 +49,8 @@ class Rows:
         return self._files
 
 
-class _SomeRows(Rows):
-    def __init__(self, whole: Rows, chosen: slice) -> None:
+class _SomeRows(IndexRows):
+    def __init__(self, whole: IndexRows, chosen: slice) -> None:
         self._whole, self._chosen, self.ids = whole, chosen, whole.ids[chosen]
 
     def __getitem__(self, name: str) -> NDArray[Any]:
@@ -69,32 +69,29 @@ class Lookup:
 
     def __init__(self, steps: list[Step]) -> None:
         self._ids = np.concatenate([step.ids for step in steps])
-        self._rows: dict[Catalog, Rows] = {}
+        self._rows: dict[Catalog, IndexRows] = {}
 
-    def rows(self, chosen: slice, catalog: Catalog) -> Rows:
+    def rows(self, chosen: slice, catalog: Catalog) -> IndexRows:
         if catalog not in self._rows:
-            self._rows[catalog] = Rows(catalog, self._ids)
+            self._rows[catalog] = IndexRows(catalog, self._ids)
         whole = self._rows[catalog]
         return whole if chosen.stop - chosen.start == len(self._ids) else _SomeRows(whole, chosen)
 
 
-@dataclass(eq=False)
-class Work:
-    """One rank's share of one step. `runs` names each row's run; `keep` says if a later row continues it."""
+@dataclass(frozen=True, eq=False)
+class StepContext:
+    """One rank's share of one step."""
 
     step: Step
     #: The step's items in a catalog: the corpus's, or that of a joined source.
-    rows: Callable[[Catalog], Rows]
+    rows: Callable[[Catalog], IndexRows]
     seed: int
     epoch: int
-    files: Files
-    codecs: Codecs
-    sequences: Sequences
+    caches: Caches
     stats: Stats
+    #: Where rows share open codecs: the run that each belongs to, and whether a later row continues it.
     runs: list[Any] | None = None
-    keep: list[bool] = field(default_factory=list)
-    # What each stream has worked out about the step, by its name.
-    memo: dict[str, Any] = field(default_factory=dict)
+    continued: Sequence[bool] = ()
 
     def uniform(self, purpose: str, view: int) -> NDArray[np.float64]:
         """A number in [0, 1) for each row, which depends only on the seed, epoch, item and purpose."""
