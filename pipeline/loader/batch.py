@@ -21,32 +21,41 @@ class _Arrays(dict[str, Any]):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Batch(_Arrays):
-    """A dict of each stream's array, with what is known about the rows as attributes."""
+    """A dict of each stream's array, with what is known about the rows as attributes.
+
+    Attributes:
+        epoch: The epoch's number.
+        step: The step's number in its epoch.
+        ids: Each row's item in the corpus. An idle `Truncated` row has -1.
+        item_keys: Each row's key, or "" for an idle row.
+        failed: Rows that could not be read. They are zeros, and have length 0 in every stream.
+        lengths: By stream, each row's real time steps; 1 or 0 where the stream has no time axis.
+        time_axes: By stream, which axis of its array is time, if any is.
+        timestamps: By stream, seconds in the file: (B, T) for video, and for audio (B,), of the first sample.
+        sample_rates: By audio stream, each row's rate.
+        row_samples: Each row's real samples: 1 for an item, or the frames of a `Frames` or `Truncated` row.
+        global_num_samples: The samples of all ranks. On several it is as planned, since no rank sees
+            another's failures.
+        global_counts: By stream, the time steps of all ranks, as planned. Left out where only reading would
+            tell.
+        positions: Under `Frames` and `Truncated`, the number in its item of each row's first frame.
+        begin: Under `Truncated`, whether each row holds its sequence's first frame.
+        end: The same for its last frame.
+    """
 
     epoch: int
-    #: The step's number in its epoch.
     step: int
-    #: Each row's item in the corpus, and its key. An idle `Truncated` row has -1 and "".
     ids: Ints
     item_keys: list[str]
-    #: Rows that could not be read. They are zeros, and have length 0 in every stream.
     failed: Bools
-    #: By stream, each row's real time steps; 1 or 0 where the stream has no time axis.
     lengths: dict[str, Ints]
-    #: By stream, which axis of its array is time, if any is.
     time_axes: dict[str, int | None]
-    #: Seconds in the file: (B, T) for video, and for audio (B,), of the first sample.
     timestamps: dict[str, NDArray[np.float64]] = field(default_factory=dict)
     sample_rates: dict[str, Ints] = field(default_factory=dict)
-    #: Each row's real samples: 1 for an item, or the frames of a `Frames` or `Truncated` row.
     row_samples: Ints
-    #: The samples of all ranks. On several ranks it is as planned, since no rank sees another's failures.
     global_num_samples: int
-    #: By stream, the time steps of all ranks, as planned. Left out where only reading would tell.
     global_counts: dict[str, int]
-    #: Under `Frames` and `Truncated`, the number in its item of each row's first frame.
     positions: Ints | None = None
-    #: Under `Truncated`, whether each row holds its sequence's first and last frame.
     begin: Bools | None = None
     end: Bools | None = None
 
@@ -78,7 +87,12 @@ class Batch(_Arrays):
         return ~self.mask(next(name for name, axis in self.time_axes.items() if axis is not None))
 
     def rows(self, start: int, stop: int) -> "Batch":
-        """A view of some rows, as a micro-batch. The global counts stay those of the whole step."""
+        """A view of some rows, as a micro-batch. The global counts stay those of the whole step.
+
+        Args:
+            start: The first row.
+            stop: The row after the last.
+        """
         part, chosen = copy.copy(self), slice(start, stop)
         part.update({name: value[chosen] for name, value in self.items()})
         for name in ("ids", "item_keys", "failed", "row_samples", "positions", "begin", "end"):

@@ -48,12 +48,29 @@ _DEFAULT_BATCHING = ByCount(32)
 
 
 class Loader:
-    """Each `for batch in loader` runs one epoch, and finishing it moves on to the next.
+    """Batches of a corpus. Each `for batch in loader` runs one epoch, and the next loop runs the next.
 
-    `batching` sizes the global step, whose rows are dealt to `world_size` ranks; both `rank` and
-    `world_size` default to those of torch.distributed, or else of torchrun's environment. `max_steps` caps an
-    epoch. `workers` threads read at most `prefetch_bytes` ahead. Up to `max_failures` items that cannot be
-    read are masked instead of raising.
+    `len(loader)` is the steps of the current epoch, and `loader[step]` reads any of them.
+
+    Args:
+        corpus: The items.
+        streams: By name, what to read from each item: `Video`, `Audio`, `Features` or `Label`.
+        batching: How large a step is, over all ranks: `ByCount`, `ByDuration`, `Frames` or `Truncated`.
+        shuffle: False, "full", "blocks" or `Blocks`. True means blocks for a split corpus, otherwise full.
+        seed: Decides the order and every random choice.
+        max_steps: End each epoch after this many steps.
+        rank: Which share of each step to read. The default is torch.distributed's, or else `RANK`.
+        world_size: How many shares there are. The default is torch.distributed's, or else `WORLD_SIZE`.
+        workers: The threads that read and decode. With 0, the caller's thread does.
+        prefetch_bytes: How much may be read ahead.
+        max_failures: Up to this many items that cannot be read are masked, instead of raising.
+        device: "cpu", "cuda" or "cuda:N".
+        decoder: What decodes video for a GPU: "cpu", "nvdec", or with "auto" the faster.
+        limits: What a file or a batch may ask for.
+
+    Raises:
+        ValueError: The settings cannot work for this corpus. The message names the item and the remedy.
+        DeviceError: The device cannot be used.
     """
 
     def __init__(
@@ -122,6 +139,7 @@ class Loader:
 
     @property
     def epoch(self) -> int:
+        """The current epoch, from 0."""
         return self._position.epoch
 
     @property
@@ -131,14 +149,17 @@ class Loader:
 
     @property
     def rank(self) -> int:
+        """The share that this process reads. It is a `ValueError` in a world that has not yet said which."""
         return self._share.resolve()[0]
 
     @property
     def world_size(self) -> int:
+        """The number of shares."""
         return self._share.so_far()[1]
 
     @property
     def stats(self) -> Stats:
+        """Where the time went, and what failed."""
         return self._setup.stats
 
     @property
@@ -177,8 +198,13 @@ class Loader:
     ) -> "TorchLoader":
         """This loader as a data loader for Lightning, Accelerate and Hugging Face. The two share a position.
 
-        Its batches hold tensors. Each is passed through `transform`, pinned, and moved to `device`, in that
-        order and as far as asked.
+        Args:
+            transform: A function that each batch of tensors is passed through first.
+            device: Where to move each batch, last.
+            pin_memory: Pin each batch before it is moved.
+
+        Returns:
+            An iterable with `len`, `set_epoch`, `state_dict` and `load_state_dict`.
         """
         from sampletables.pipeline.loader.torch_loader import TorchLoader
 
@@ -192,17 +218,32 @@ class Loader:
     batch_sampler = None
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of `epoch`, unless a running loop or a state just loaded is inside that epoch."""
+        """Go to the start of an epoch, unless a running loop or a state just loaded is inside it.
+
+        Args:
+            epoch: Its number, from 0.
+        """
         require_int("epoch", epoch, 0)
         self._position.set_epoch(int(epoch))
 
     def state_dict(self, after: Batch | None = None) -> dict[str, Any]:
-        """The position after the last batch delivered, or after a given one, as plain JSON."""
+        """The position after the last batch delivered, as plain JSON.
+
+        Args:
+            after: Give the position after this batch instead.
+        """
         epoch, step = (self.epoch, self.step) if after is None else (after.epoch, after.step + 1)
         return {**copy.deepcopy(self._identity), "epoch": epoch, "step": step}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Continue from a state saved under any rank, world size, workers and device."""
+        """Go on from a state, which may come from any rank, world size, workers and device.
+
+        Args:
+            state: What `state_dict` returned.
+
+        Raises:
+            ValueError: It is of another corpus, other settings or another seed.
+        """
         epoch, step = states.position_in(state, self._identity)
         if step > self._length(epoch):
             raise ValueError(

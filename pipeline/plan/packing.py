@@ -42,9 +42,13 @@ def _check_schedule(name: str, sizes: Seconds, *, whole: bool = True) -> None:
 
 @dataclass(frozen=True)
 class ByCount:
-    """`count` items in each global step; the last step of an epoch holds the rest.
+    """Batching by a number of items.
 
-    `drop_last` leaves the rest out, so that every step is full. Each shuffled epoch leaves out other items.
+    Args:
+        count: The items in a step, over all ranks. It may be a schedule: a list with one for each epoch, or
+            `{first epoch: size}`.
+        drop_last: Leave out the items that would make a short last step. Each shuffled epoch leaves out
+            others.
     """
 
     count: Counts
@@ -60,7 +64,12 @@ class ByCount:
 
 @dataclass(frozen=True)
 class ByDuration:
-    """Items of similar length, at most `seconds` in each global step, padding included."""
+    """Batching that puts items of similar length together.
+
+    Args:
+        seconds: The most in a step, over all ranks, padding included. It may be a schedule: a list with one
+            for each epoch, or `{first epoch: size}`.
+    """
 
     seconds: Seconds
 
@@ -70,7 +79,12 @@ class ByDuration:
 
 @dataclass(frozen=True)
 class Frames:
-    """`count` single frames in each global step, drawn across items."""
+    """Batching of single frames, drawn across items. The arrays have no time axis.
+
+    Args:
+        count: The frames in a step, over all ranks. It may be a schedule: a list with one for each epoch, or
+            `{first epoch: size}`.
+    """
 
     count: Counts
 
@@ -80,7 +94,12 @@ class Frames:
 
 @dataclass(frozen=True)
 class Truncated:
-    """`rows` sequences side by side, `length` frames at a time. A row carries on in the next step."""
+    """Batching for recurrent models: each row carries on with its sequence in the next step.
+
+    Args:
+        rows: The sequences side by side, over all ranks. It may be a schedule, as in `ByCount`.
+        length: The frames of each in a step. It may be a schedule too.
+    """
 
     rows: Counts
     length: Counts
@@ -95,9 +114,12 @@ class Truncated:
 
 @dataclass(frozen=True, kw_only=True)
 class Blocks:
-    """Shuffle blocks of `size` neighbouring items, and mix the items of `window` blocks at a time.
+    """A way to shuffle that keeps reads local.
 
-    On a split corpus each row of a step works through one block at a time, so the rows are the window.
+    Args:
+        size: Blocks of this many neighbouring items are shuffled.
+        window: The items of this many blocks are mixed at a time. On a split corpus each row of a step works
+            through one block, so the rows are the window.
     """
 
     size: int = 64

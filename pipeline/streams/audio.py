@@ -29,11 +29,23 @@ from sampletables.timeline import as_seconds, to_units
 
 @dataclass(frozen=True, kw_only=True)
 class Audio:
-    """Sound as float32 (B, channels, samples): the whole item at its own rate, or a window of `seconds`.
+    """A stream of sound, as float32 (B, channels, samples).
 
-    Beside a `Video` stream it starts at the instant of the clip's first frame, and without `seconds` lasts
-    as long as the clip; `follow_video=False` makes it independent. Streams with the same `view` make the
-    same random choices.
+    Beside a `Video` stream it starts at the instant of the clip's first frame.
+
+    Args:
+        seconds: Take a window this long. The default is the whole item, or as long as the video's clip.
+        sample_rate: Resample to this rate. The default is each item's own.
+        num_channels: Mix to this many channels.
+        position: Where in its item a window lies: "random", "center" or "first".
+        follow_video: False makes the window independent of any video.
+        transforms: `LogMel`, `Context` or a `function(array, rng)`, or a list of them, applied to each row.
+        missing: "error" refuses an item without sound; "empty" gives it length 0.
+        source: The name of joined files to read, instead of the items' own.
+        view: Streams with the same number make the same random choices.
+
+    Raises:
+        ValueError: An option is impossible.
     """
 
     seconds: float | None = None

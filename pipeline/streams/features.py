@@ -25,10 +25,13 @@ from sampletables.stores.resolve import file_over
 
 @dataclass(frozen=True)
 class Features:
-    """Stored features as float32 (B, T, size).
+    """A stream of features that are stored as `.npy` or HTK files, as float32 (B, T, size).
 
-    They come from the files joined as `source`; by default from those joined as "features", or else from the
-    items' own files.
+    Args:
+        source: The name of the joined files to read. The default is those joined as "features", or else the
+            items' own.
+        transforms: `Context` or a `function(array, rng)`, or a list of them, applied to each row.
+        missing: "error" refuses an item without features; "empty" gives it length 0.
     """
 
     source: str | None = None

@@ -29,13 +29,21 @@ _WHOLE_NUMBER = re.compile(r"\s*\+?0*([0-9]{1,18})(\.0*)?\s*")
 
 @dataclass(frozen=True)
 class Label:
-    """A column as int64 classes (B,), float32 "multi_hot" (B, classes), float32 "number", or "text".
+    """A stream of the values in one column of the corpus.
 
-    "integer" gives classes too, but each cell is its own class number, also where it is text, as in a CSV.
-    "frames" gives int64 (B, T): a class for each time step of the stream `along`, by default the first one.
-    With no such stream an alignment is sampled every `period` seconds. An alignment is always "frames".
-    Without a `label_map`, integers are their own classes, and other labels go in `LabelMap.in_order`.
-    Several labels in one text are parted by `separator`: by default | ; or , and for "frames" spaces.
+    Args:
+        column: The column's name.
+        kind: "class" gives int64 (B,). So does "integer", for cells that are their own class numbers, also
+            where they are text. "multi_hot" gives float32 (B, classes), "number" float32 (B,), and "text" a
+            list. "frames" gives int64 (B, T), and is always the kind of an alignment.
+        label_map: The classes, as a `LabelMap`, what makes one, or its file. Without it, integers are their
+            own classes, and other labels are numbered in sorted order.
+        separator: What parts several labels in one text: by default `|`, `;` or `,`, and for "frames" spaces.
+        along: The stream whose time steps "frames" labels. The default is the first that has any.
+        period: With no such stream, an alignment is sampled every this many seconds.
+
+    Raises:
+        ValueError: The kind is unknown, or takes no label map.
     """
 
     column: str = "label"

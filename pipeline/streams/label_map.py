@@ -17,7 +17,17 @@ _VERSION_LINE = re.compile(r"# sampletables label map, version (\d+)")
 
 @dataclass(frozen=True, init=False)
 class LabelMap:
-    """`labels[n]` is the name of class `n`. Give them in order, as {label: n}, or as {n: label}."""
+    """The names of the classes, by number.
+
+    Args:
+        labels: The names in order, or a dict of `{label: number}` or `{number: label}`.
+
+    Attributes:
+        labels: `labels[n]` is the name of class `n`.
+
+    Raises:
+        ValueError: A label is listed twice, or a dict leaves out a number.
+    """
 
     labels: tuple[str, ...]
     _numbers: dict[str, int] = field(repr=False, compare=False)
@@ -45,7 +55,14 @@ class LabelMap:
         return str(label) in self._numbers
 
     def index(self, label: object) -> int:
-        """The class number of `label`."""
+        """The class number of a label.
+
+        Args:
+            label: The label, which is compared as text.
+
+        Raises:
+            ValueError: It is not in the map.
+        """
         try:
             return self._numbers[str(label)]
         except KeyError:
@@ -61,6 +78,15 @@ class LabelMap:
 
     @classmethod
     def load(cls, path: StrPath) -> "LabelMap":
+        """Read a map from a text file.
+
+        Args:
+            path: The file, with one label on each line.
+
+        Raises:
+            MalformedError: A line is empty or repeated.
+            UnsupportedError: The file is of a later version.
+        """
         name = os.fspath(path)
         lines = [line.strip() for line in read_text(path).rstrip().split("\n")]
         if version := _VERSION_LINE.fullmatch(lines[0]):
@@ -82,7 +108,16 @@ class LabelMap:
             raise MalformedError(f"{name}: {error}") from None
 
     def save(self, path: StrPath) -> None:
-        """Never replaces a file: a model trained with the old map would silently get other classes."""
+        """Write the map as text, with one label on each line.
+
+        Args:
+            path: The file to create.
+
+        Raises:
+            FileExistsError: A map is never replaced: a model trained with it would silently get other
+                classes.
+            ValueError: A label is empty, or has a line break or outer spaces.
+        """
         for label in self.labels:
             if not label or label != label.strip() or re.search("[\r\n]", label):
                 raise ValueError(f"the label {label!r} is empty, or has a line break or outer spaces")

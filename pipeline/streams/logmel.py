@@ -20,11 +20,22 @@ _GROUPS_AT_ONCE = 16
 
 @dataclass(frozen=True)
 class LogMel:
-    """(channels, samples) -> float32 (frames, n_mels): the natural log of mel-weighted power.
+    """A transform from (channels, samples) to float32 (frames, n_mels): the log of mel-weighted power.
 
-    Channels are averaged and the window is a periodic Hann. Lengths are in samples: the window defaults
-    to `n_fft`, or else 25 ms, and the hop to 10 ms. With `center`, frame i is centred on sample
-    `i * hop_length`, and what lies outside the item is zero. In a stream, `sample_rate` is the stream's.
+    Channels are averaged, the window is a periodic Hann, and the log is natural. It can also be called on its
+    own, as `LogMel()(audio, sample_rate)`.
+
+    Args:
+        n_mels: The number of bands.
+        sample_rate: The audio's rate. In a stream it is the stream's.
+        n_fft: The samples in each transform. The default is the window's length.
+        win_length: The window, in samples. The default is `n_fft`, or else 25 ms.
+        hop_length: The samples from one frame to the next. The default is 10 ms.
+        f_min: The lowest frequency, in Hz.
+        f_max: The highest frequency. The default is half the rate.
+        mel_scale: "htk", with triangles of height 1, or "slaney", with triangles of equal area.
+        center: Centre frame `i` on sample `i * hop_length`, with zeros outside the item.
+        floor: The least power, so that silence has a finite log.
     """
 
     n_mels: int = 80

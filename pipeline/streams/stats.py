@@ -7,7 +7,13 @@ from sampletables import system
 
 
 class Failure(NamedTuple):
-    """An item that was masked because it could not be read."""
+    """An item that was masked because it could not be read.
+
+    Attributes:
+        id: The item's number in the corpus.
+        key: Its key.
+        reason: The error's message.
+    """
 
     id: int
     key: str
@@ -29,10 +35,19 @@ _LOCK = system.fork_safe_lock()
 
 @dataclass
 class Stats:
-    """Totals for this rank since the loader was made.
+    """A loader's totals on this rank, since it was made.
 
-    Reading, decoding and transforming are summed over the workers, and include steps that are prefetched.
-    Waiting is the time that the consumer was kept waiting for batches.
+    Attributes:
+        batches: The batches delivered.
+        samples: Their real samples.
+        read_seconds: Time spent reading, summed over the workers, and including steps that are prefetched.
+        decode_seconds: The same for decoding.
+        transform_seconds: The same for resizing, transforms and padding.
+        wait_seconds: The time for which your loop waited for batches.
+        packets_decoded: The video packets that were decoded.
+        failures: The items that were masked.
+        nvdec_clips: The clips that NVDEC decoded.
+        fallbacks: By reason, the clips that took a slower path than the device's own.
     """
 
     batches: int = 0

@@ -16,7 +16,14 @@ from sampletables.pipeline.streams.logmel import LogMel, MelBank
 
 @dataclass(frozen=True)
 class Context:
-    """(frames, ...) -> (frames, left + 1 + right, ...). Past the item's ends its edge frame repeats."""
+    """A transform that stacks each frame with its neighbours: (T, ...) to (T, left + 1 + right, ...).
+
+    Past the item's ends, its edge frame repeats.
+
+    Args:
+        left: How many earlier frames.
+        right: How many later frames.
+    """
 
     left: int
     right: int

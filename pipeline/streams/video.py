@@ -24,13 +24,31 @@ from sampletables.track import Track
 
 @dataclass(frozen=True)
 class Video:
-    """Clips as (B, T, C, H, W) RGB. Without `frames`, a clip runs through its whole item.
+    """A stream of clips, as RGB (B, T, C, H, W). One resize, crop and flip serve a whole clip.
 
-    Frames are taken every `stride`, or at `rate` a second, or with `spread` evenly from the item's first to
-    its last. `short` says what fills a clip that its item is too short for; lengths count only real frames.
-    A frame is resized to `size` or to `short_side`, cropped to `crop`, and mirrored with probability `flip`,
-    alike across the clip. Floats are `(rgb / 255 - mean) / std`. Streams with the same `view` make the same
-    random choices.
+    Args:
+        frames: The frames in a clip. Without it, a clip runs through its whole item.
+        stride: Take every this many frames.
+        rate: Take the frames on screen this many times a second.
+        spread: Take frames evenly from the item's first to its last.
+        position: Where in its item a clip lies: "random", "center" or "first".
+        short: What fills a clip whose item is too short: "repeat" the last frame, "loop", "pad" with zeros,
+            or "error". Lengths count only real frames.
+        size: Resize to (height, width).
+        short_side: Resize so that the shorter side has this length.
+        crop: The (height, width) to cut out after resizing.
+        crop_position: Where to crop: by default at random if `position` is, otherwise in the centre.
+        flip: The probability of mirroring. True is a half.
+        dtype: "uint8", "float16" or "float32". The default is "uint8", or "float32" with `mean` or `std`.
+        mean: One number, or one for each channel. Floats are `(rgb / 255 - mean) / std`.
+        std: As `mean`.
+        transforms: `Context` or a `function(array, rng)`, or a list of them, applied to each row.
+        missing: "error" refuses an item without video; "empty" gives it length 0.
+        source: The name of joined files to read, instead of the items' own.
+        view: Streams with the same number make the same random choices.
+
+    Raises:
+        ValueError: An option is impossible, or excludes another.
     """
 
     frames: int | None = None

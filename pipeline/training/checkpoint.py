@@ -20,10 +20,16 @@ _LAZY = "lazy"
 
 
 def save_checkpoint(path: StrPath, parts: Mapping[str, Any]) -> None:
-    """Write `parts` and the global random generators to one file, atomically.
+    """Write the parts of a run, and the global random generators, to one file.
 
-    A part is a random generator or has a `state_dict`: a model, optimiser, scheduler, `Loader` and so on.
     In a process group every rank must call this, and the first one writes.
+
+    Args:
+        path: The file, which is replaced atomically.
+        parts: By name, random generators and things with a `state_dict`: a model, an optimiser, a `Loader`.
+
+    Raises:
+        CheckpointError: A state holds something that `weights_only=True` would not load.
     """
     write_parts(path, parts, changes={})
 
@@ -52,10 +58,19 @@ def write_parts(path: StrPath, parts: Mapping[str, Any], changes: Mapping[str, A
 
 
 def load_checkpoint(path: StrPath, parts: Mapping[str, Any], *, resume: bool = True) -> dict[str, LabelMap]:
-    """Restore `parts` in place, and return the label maps of the saved loaders, by stream.
+    """Restore the parts of a run in place.
 
-    To resume, `parts` must name all that was saved, and the global random generators are restored too.
-    With `resume=False` it may name some, such as only the model, and nothing else is touched.
+    Args:
+        path: The file.
+        parts: By name, what to restore.
+        resume: `parts` must name all that was saved, and the global random generators are restored too. With
+            False it may name some, such as only the model, and nothing else is touched.
+
+    Returns:
+        The label maps of the saved loaders, by stream.
+
+    Raises:
+        CheckpointError: The file is damaged, or does not fit the parts.
     """
     return restore_parts(path, checkpoint_file.read(path), parts, resume=resume)
 

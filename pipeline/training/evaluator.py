@@ -15,7 +15,19 @@ _log = logging.getLogger("sampletables")
 
 
 class Evaluator:
-    """The options mean what a `Trainer`'s do."""
+    """Gives exact means of a loss and metrics over a corpus.
+
+    Args:
+        model: The module to evaluate.
+        metrics: By name, functions of (output, batch) that give one value for each sample.
+        loss: One more such function.
+        forward: As for `Trainer`.
+        initial_state: As for `Trainer`.
+        state_axis: As for `Trainer`.
+        micro_batch_rows: As for `Trainer`.
+        precision: As for `Trainer`.
+        device: As for `Trainer`.
+    """
 
     def __init__(
         self,
@@ -42,9 +54,12 @@ class Evaluator:
         )
 
     def evaluate(self, loader: Loader) -> Result:
-        """Go through the loader's current epoch from its start, and leave it there for the next call.
+        """Go through a loader's current epoch from its start, and leave it there for the next call.
 
         Every rank must call this, and gets the same result, unless the loader has `world_size=1`.
+
+        Args:
+            loader: The data to evaluate on.
         """
         return evaluate(self._forward, loader)
 

@@ -11,7 +11,7 @@ from sampletables.pipeline.loader.torch_loader import TorchLoader
 
 
 class HuggingFaceMixin:
-    """List it first, as in `class MyTrainer(HuggingFaceMixin, Seq2SeqTrainer)`.
+    """Lets Hugging Face's `Trainer` take loaders, as in `class MyTrainer(HuggingFaceMixin, Trainer)`.
 
     `train_dataset`, `eval_dataset` and the arguments of `evaluate` and `predict` may then be a `Loader` or
     its `torch()`. The loader does the batching, so the trainer's batch sizes and collator are not used.

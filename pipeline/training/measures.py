@@ -15,7 +15,12 @@ LOSS = "loss"
 
 @dataclass(frozen=True)
 class PerFrame:
-    """A loss or metric whose samples are the real time steps of `stream`, so that its values are (B, T)."""
+    """A loss or metric whose samples are the real time steps of a stream.
+
+    Args:
+        stream: The stream's name.
+        function: A function of (output, batch) whose values are (B, T).
+    """
 
     stream: str
     function: Measure
@@ -64,12 +69,18 @@ def row_sums(name: str, measure: Measure, output: Any, batch: Batch) -> torch.Te
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """Means over the real samples of all ranks. A mean of no samples is None."""
+    """Means over the real samples of all ranks. A mean of no samples is None.
+
+    Attributes:
+        loss: The mean loss.
+        metrics: By name, the mean of each metric.
+        num_samples: The real samples.
+        num_failed: Rows that the loader masked because it could not read them.
+    """
 
     loss: float | None
     metrics: dict[str, float | None]
     num_samples: int
-    #: Rows that the loader masked because it could not read them.
     num_failed: int
 
     def __str__(self) -> str:

@@ -17,12 +17,19 @@ _RECENT_STEPS = 50
 
 @dataclass(frozen=True, kw_only=True)
 class Progress(StepResult):
-    """The step just taken, which is number `step` of its epoch's `num_steps`, counting from 0."""
+    """The `StepResult` of the step just taken, with how far and how fast training goes.
+
+    Attributes:
+        epoch: The epoch's number.
+        step: The step's number in it, from 0.
+        num_steps: The epoch's steps.
+        samples_per_second: Of all ranks, over the epoch's last 50 steps.
+        wait_share: This rank's share of that time spent waiting for data.
+    """
 
     epoch: int
     step: int
     num_steps: int
-    #: Over the epoch's last 50 steps: all ranks' samples, and this rank's share of time waiting for data.
     samples_per_second: float
     wait_share: float
 

@@ -12,10 +12,14 @@ from sampletables.pipeline.training.ranks import Ranks
 
 
 class RecurrentState:
-    """`initial(rows)` makes a starting state: a tensor or a tuple, list or dict of them, rows on `axis`.
+    """Carries a recurrent model's state from each piece of a sequence to the next.
 
     States are kept by item, not by row, so they follow a sequence into any micro-batch, and through a
     checkpoint to any rank.
+
+    Args:
+        initial: Makes the starting state for a number of rows: a tensor, or a tuple, list or dict of them.
+        axis: The axis of the rows.
     """
 
     def __init__(self, initial: Callable[[int], Any], *, axis: int = 0) -> None:
@@ -25,7 +29,11 @@ class RecurrentState:
         self._for_next_step: dict[int, Any] = {}
 
     def get(self, batch: Batch) -> Any:
-        """The state for each row: the initial one where its sequence begins, or its last piece failed."""
+        """The state for each row: the initial one where its sequence begins, or its last piece failed.
+
+        Args:
+            batch: A batch or micro-batch.
+        """
         if self._step != (batch.epoch, batch.step):
             self._step = batch.epoch, batch.step
             self._from_last_step, self._for_next_step = self._for_next_step, {}
@@ -40,7 +48,12 @@ class RecurrentState:
         return map_leaves(fill, state, *(self._from_last_step[ids[row]] for row in rows)) if rows else state
 
     def put(self, batch: Batch, state: Any) -> None:
-        """Keep what the model made of `get(batch)`. Gradients stop here."""
+        """Keep what the model made of `get(batch)`. Gradients stop here.
+
+        Args:
+            batch: The same batch.
+            state: The model's new state.
+        """
         if batch.end is None:
             return
 
@@ -66,4 +79,9 @@ class RecurrentState:
         return {"step": last, "items": items}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take up the sequences that were under way.
+
+        Args:
+            state: What `state_dict` returned.
+        """
         self._step, self._from_last_step, self._for_next_step = tuple(state["step"]), {}, dict(state["items"])

@@ -29,11 +29,17 @@ class NonFiniteError(ArithmeticError):
 
 @dataclass(frozen=True, kw_only=True)
 class StepResult(Result):
-    #: False for a step with no real sample, and for one in which float16 gradients overflowed.
+    """The `Result` of one update.
+
+    Attributes:
+        updated: False for a step with no real sample, and for one in which float16 gradients overflowed.
+        gradient_norm: Of all the gradients together, before clipping.
+        outputs: What was asked for of the model's output, for this rank's real rows.
+        ids: The items of those rows.
+    """
+
     updated: bool
-    #: Of all the gradients together, before clipping.
     gradient_norm: float | None
-    #: What was asked for of the model's output, for this rank's real rows, whose items are `ids`.
     outputs: Any
     ids: list[int]
 

@@ -45,11 +45,25 @@ class History:
 
 
 class Trainer:
-    """`loss` and each of `metrics` take (output, batch) and give one value for each sample.
+    """Trains a model with updates that weigh every real sample alike.
 
-    The output is `forward(model, batch)`, by default `model(batch)`. With `initial_state`, both also take a
-    recurrent state and return (output, new state). `schedulers` step after each update. `extras` are further
-    parts for the checkpoint. Under torchrun this joins the process group, and copies rank 0's model to all.
+    Under torchrun it joins the process group, and copies rank 0's model to all.
+
+    Args:
+        model: A plain module, which gets its own DDP.
+        optimizers: One, or several for different parts of the model.
+        loss: A function of (output, batch) that gives one value for each sample.
+        metrics: By name, more such functions.
+        forward: A function of (model, batch) that gives the output. The default is `model(batch)`.
+        initial_state: A function from a number of rows to a recurrent state. The model then also takes a
+            state, and returns (output, new state).
+        state_axis: The axis of that state's rows.
+        schedulers: One or several, stepped after each update.
+        clip_norm: The largest norm of all the gradients together.
+        micro_batch_rows: Run this many rows at a time, and add up their gradients.
+        precision: "float32", or autocast to "bfloat16" or "float16".
+        device: Where to move the model. Under torchrun, "cuda" is the process's own GPU.
+        extras: By name, more parts for the checkpoint.
     """
 
     def __init__(
@@ -107,12 +121,18 @@ class Trainer:
 
     @property
     def rank(self) -> int:
+        """This process's rank."""
         return self._ranks.rank
 
     def step(self, batch: Batch, *, outputs: bool | str | Sequence[str] = False) -> StepResult:
-        """One update, from every rank's share of a step. Every rank must call this, also with an empty batch.
+        """Make one update. Every rank must call this, also with an empty batch.
 
-        `outputs` asks for the model's output: all of it, or these keys of a dict.
+        Args:
+            batch: This rank's share of a step.
+            outputs: Ask for the model's output: all of it, or these keys of a dict.
+
+        Raises:
+            NonFiniteError: The loss or a gradient is NaN or infinite.
         """
         if not self.model.training:
             self.model.train()
@@ -160,10 +180,23 @@ class Trainer:
         on_epoch: Callable[[int, Result], object] | None = None,
         progress: bool = True,
     ) -> list[Result]:
-        """Train until the loader has finished `epochs` epochs in all, and return the means of each.
+        """Train over a loader. The callbacks run on every rank, before the save.
 
-        The run resumes from `checkpoint` if that exists, and saves it after each epoch and every
-        `checkpoint_steps` steps of one. The callbacks run on every rank, before the save.
+        Args:
+            loader: The training data.
+            epochs: Go on until the loader has finished this many in all.
+            checkpoint: A file to resume from if it exists, and to save after each epoch.
+            checkpoint_steps: Also save after every this many steps of an epoch.
+            on_step: Called with each step's `Progress`.
+            on_epoch: Called with each epoch's number and `Result`.
+            progress: Whether rank 0 draws a bar, if stderr is a terminal.
+
+        Returns:
+            The means of each epoch.
+
+        Raises:
+            NonFiniteError: The loss or a gradient is NaN or infinite.
+            CheckpointError: The checkpoint is damaged, or does not fit this run.
         """
         require_int("epochs", epochs, 0)
         if checkpoint_steps is not None:
@@ -194,15 +227,32 @@ class Trainer:
         return [Result(**totals.means()) for totals in self._history.epochs.values()]
 
     def evaluate(self, loader: Loader) -> Result:
-        """What an `Evaluator` with this model, loss and metrics gives."""
+        """What an `Evaluator` with this model, loss and metrics gives.
+
+        Args:
+            loader: The data to evaluate on.
+        """
         return evaluate(self._forward, loader)
 
     def save(self, path: StrPath, loader: Loader) -> None:
-        """Write a checkpoint of the whole run. Every rank must call this."""
+        """Write a checkpoint of the whole run. Every rank must call this.
+
+        Args:
+            path: The file, which is replaced atomically.
+            loader: The training data, whose position is saved.
+        """
         write_parts(path, {**self._parts, "loader": loader}, self._changes.state())
 
     def load(self, path: StrPath, loader: Loader) -> None:
-        """Go on from a checkpoint, which may come from another world size or device."""
+        """Go on from a checkpoint, which may come from another world size or device.
+
+        Args:
+            path: The file.
+            loader: The training data, whose position is restored.
+
+        Raises:
+            CheckpointError: It is damaged, or does not fit this run.
+        """
         contents = checkpoint_file.read(path)
         with self._changes.repeating(contents.get("changes", {})):
             restore_parts(path, contents, {**self._parts, "loader": loader}, resume=True)
