@@ -181,7 +181,8 @@ class Catalog:
             return np.argsort(Slice(self.table)["duration"], kind="stable")
         paths = self.table["path"]
         new_file = np.ones(len(self), np.int8)
-        new_file[1:] = pc.not_equal(paths[1:], paths[:-1]).to_numpy() if len(self) > 1 else []
+        if len(self) > 1:
+            new_file[1:] = pc.not_equal(paths[1:], paths[:-1]).to_numpy()
         return new_file
 
 

@@ -85,7 +85,8 @@ class Columns:
                 if not values.all():
                     zeros.append(part.first + int(np.argmax(values == 0)))
                     values = values[values != 0]
-                ends += [values.min().item(), values.max().item()] if len(values) else []
+                if len(values):
+                    ends += [values.min().item(), values.max().item()]
             self._spreads[name] = Spread(min(ends, default=0), max(ends, default=0), min(zeros, default=None))
         return self._spreads[name]
 

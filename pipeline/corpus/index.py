@@ -16,7 +16,7 @@ from sampletables.atomic import StrPath, atomic_output
 from sampletables.errors import MalformedError, UnsupportedError, raise_if_outage
 from sampletables.pipeline.corpus import schema
 from sampletables.pipeline.corpus.catalog import Catalog, Rejected
-from sampletables.pipeline.corpus.paths import absolute, location_of, respelled, root_access, split_origin
+from sampletables.pipeline.corpus.paths import absolute, location_of, respelled, root_access, split_host
 from sampletables.source import COPY_PIECE_BYTES
 from sampletables.stores.listing import first_bytes
 from sampletables.stores.locations import as_location, is_url, require_local
@@ -133,7 +133,7 @@ def _find_root(table: pa.Table, metadata: dict[str, Any], path: str) -> str:
     root: str = metadata["root"]
     if metadata["root_from_index"] is None or not len(table):
         return root
-    origin, place = split_origin(path) if is_url(path) else ("", os.path.abspath(path))
-    beside = origin + os.path.normpath(os.path.join(os.path.dirname(place), metadata["root_from_index"]))
+    host, place = split_host(path) if is_url(path) else ("", os.path.abspath(path))
+    beside = host + os.path.normpath(os.path.join(os.path.dirname(place), metadata["root_from_index"]))
     paths = (table["path"][row].as_py() for row in (0, len(table) // 2, -1))
     return absolute(beside) if any(exists(location_of(beside, item)) for item in paths) else root

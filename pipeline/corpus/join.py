@@ -74,7 +74,8 @@ def join(catalog: Catalog, source: Joinable, on: str, *, drop: bool) -> Catalog:
     remembered = dict(catalog.vocabularies)
     for title, column in zip(source.columns.column_names, source.columns.columns, strict=True):
         name = schema.free_name(schema.column_name(title))
-        table = table.drop_columns([name] if name in table.column_names else [])
+        if name in table.column_names:
+            table = table.drop_columns([name])
         table = table.append_column(name, column.take(rows[rows >= 0]))
         remembered.pop(name, None)
     # Classes come from the whole source, so that a train and a test set joined apart still agree.

@@ -52,15 +52,15 @@ def common_root(folders: Sequence[str]) -> str:
         return os.path.commonpath(local)
     if not folders:
         return ""
-    origin = split_origin(folders[0])[0]
-    paths = [path for its, path in map(split_origin, folders) if its == origin]
-    return origin + os.path.commonpath(paths).rstrip("/")
+    first = split_host(folders[0])[0]
+    paths = [path for host, path in map(split_host, folders) if host == first]
+    return first + os.path.commonpath(paths).rstrip("/")
 
 
-def split_origin(url: str) -> tuple[str, str]:
+def split_host(url: str) -> tuple[str, str]:
     """The scheme with the host or bucket, and the absolute path after them."""
-    *origin, path = (url + "/").split("/", 3)
-    return "/".join(origin), "/" + path.rstrip("/")
+    *host, path = (url + "/").split("/", 3)
+    return "/".join(host), "/" + path.rstrip("/")
 
 
 def rebased(table: pa.Table, old_root: str, new_root: str) -> pa.Table:

@@ -148,59 +148,59 @@ def probe_part(part: Part) -> Probed:
 
 
 class Merger:
-    """Passes over the parts twice, so that it need hold only one at a time. `probed` gives a part's result.
+    """Puts the parts' rows in order, with their keys and the user's columns. `probed` gives a part's result.
 
-    Making one learns what all must share: the columns, and whether keys clash. `tables` is the second.
+    It holds one part at a time, and so passes over them twice: when it is made, to learn the columns and
+    whether keys clash, and again in `tables`.
     """
 
     def __init__(self, scan: Scan, probed: Callable[[int], Probed]) -> None:
         self._listing, self._spans, self._probed = scan.listing, scan.spans, probed
-        labels = scan.labels
         self._keys = _Keys(self._listing.entries)
-        self._given = {schema.free_name(name): column for name, column in self._listing.columns.items()}
         self.rejected = [Rejected(path, reason) for path, reason in self._listing.set_aside]
         self.bad_stamps: dict[str, tuple[int, int]] = {}
-        self._computed: list[pa.Table] = []
-        types: dict[str, set[pa.DataType]] = defaultdict(set)
+        # The user's columns come from the label files in shards, from a manifest, and from `labels`.
+        shard_types: dict[str, set[pa.DataType]] = defaultdict(set)
+        self._from_manifest = {schema.free_name(name): each for name, each in self._listing.columns.items()}
+        self._from_function: list[pa.Table] = []
         member_keys = [np.empty(0, np.int64)]
         for number, span in enumerate(self._spans):
             result = probed(number)
             self.rejected += result.rejected
             self.bad_stamps |= result.bad_stamps
-            for name in schema.user_columns(result.items):
-                types[name].add(result.items[name].type)
             if self._is_shard(span):
-                member_keys.append(np.fromiter(map(hash, result.items["key"].to_pylist()), np.int64))
-            if callable(labels):
-                values = (labels(Path(name)) for name in self._names(result.items))
+                member_keys.append(_hashes(result.items["key"].to_pylist()))
+                for name in schema.user_columns(result.items):
+                    shard_types[name].add(result.items[name].type)
+            if callable(scan.labels):
+                values = (scan.labels(Path(name)) for name in self._names(result.items))
                 rows = [value if isinstance(value, Mapping) else {"label": value} for value in values]
-                self._computed.append(table_of(rows, _FUNCTION))
+                self._from_function.append(table_of(rows, _FUNCTION))
         self._members_clash = _repeats(np.concatenate(member_keys))
-        self._by_folder = labels == "folder" and "label" not in types and "label" not in self._given
-        fields = {name: _common_type(kinds) for name, kinds in types.items()}
-        fields |= {name: column.type for name, column in self._given.items()}
-        fields |= {"label": pa.string()} if self._by_folder else self._computed_types()
-        self.schema = pa.schema([*schema.ITEM_SCHEMA, *fields.items()])
+        types = {name: _common_type(kinds) for name, kinds in shard_types.items()}
+        types |= {name: column.type for name, column in self._from_manifest.items()}
+        self._by_folder = scan.labels == "folder" and "label" not in types
+        types |= {"label": pa.string()} if self._by_folder else _function_types(self._from_function)
+        self.schema = pa.schema([*schema.ITEM_SCHEMA, *types.items()])
 
     def tables(self) -> Iterator[pa.Table]:
         """The items in order, all with one schema."""
         yield self.schema.empty_table()
         for number, span in enumerate(self._spans):
             result = self._probed(number)
-            items, positions = result.items, span.start + np.array(result.kept, np.int64)
+            items, kept = result.items, np.array(result.kept, np.int64)
             columns = dict(zip(items.column_names, items.columns, strict=True))
             if not self._is_shard(span):
-                columns["key"] = pa.array(map(self._keys.of, positions.tolist()), pa.string())
+                columns["key"] = pa.array((self._keys.of(span[each]) for each in result.kept), pa.string())
             elif self._members_clash and len(items):
-                shard = self._keys.of(span.start)
-                columns["key"] = pc.binary_join_element_wise(shard, items["key"], "/")
-            for name, column in self._given.items():
-                columns[name] = column.slice(span.start, len(span)).take(positions - span.start)
+                columns["key"] = pc.binary_join_element_wise(self._keys.of(span.start), items["key"], "/")
+            for name, column in self._from_manifest.items():
+                columns[name] = column.slice(span.start, len(span)).take(kept)
             if self._by_folder:
                 folders = (storable(os.path.basename(os.path.dirname(name))) for name in self._names(items))
                 columns["label"] = pa.array([folder or None for folder in folders], pa.string())
-            if self._computed:
-                computed = self._computed[number]
+            if self._from_function:
+                computed = self._from_function[number]
                 columns |= zip(map(schema.free_name, computed.column_names), computed.columns, strict=True)
             arrays = [_as_type(columns.get(field.name), field.type, len(items)) for field in self.schema]
             yield pa.table(arrays, schema=self.schema)
@@ -209,18 +209,19 @@ class Merger:
         return is_shard(self._listing.entries[span.start].path)
 
     def _names(self, items: pa.Table) -> Iterator[str]:
+        """Each item's full path, from which its label comes."""
         root, unwritten = self._listing.root, self._listing.unwritten
-        return (
-            unwritten[p].name if p in unwritten else location_of(root, p) for p in items["path"].to_pylist()
-        )
+        for path in items["path"].to_pylist():
+            yield unwritten[path].name if path in unwritten else location_of(root, path)
 
-    def _computed_types(self) -> dict[str, pa.DataType]:
-        try:
-            schemas = [pa.schema([]), *(table.schema for table in self._computed)]
-            united = pa.unify_schemas(schemas, promote_options="permissive")
-        except pa.ArrowException as error:
-            raise MalformedError(f"{_FUNCTION}: its values are not all of one type: {error}") from None
-        return {schema.free_name(field.name): field.type for field in united}
+
+def _function_types(tables: list[pa.Table]) -> dict[str, pa.DataType]:
+    try:
+        schemas = [pa.schema([]), *(table.schema for table in tables)]
+        united = pa.unify_schemas(schemas, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise MalformedError(f"{_FUNCTION}: its values are not all of one type: {error}") from None
+    return {schema.free_name(field.name): field.type for field in united}
 
 
 def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
@@ -244,10 +245,10 @@ class _Keys:
     """The path without its suffix; with it where two files differ only there; numbered where one repeats."""
 
     def __init__(self, entries: Sequence[Entry]) -> None:
-        self._requests = entries
+        self._entries = entries
         # By their hashes, so that the names need not all be held.
-        names = np.fromiter((hash(_name(entry)) for entry in entries), np.int64, len(entries))
-        stems = np.fromiter((hash(os.path.splitext(_name(r))[0]) for r in entries), np.int64, len(entries))
+        names = _hashes(map(_name, entries), len(entries))
+        stems = _hashes((os.path.splitext(_name(entry))[0] for entry in entries), len(entries))
         self._numbers: Ints | None = None
         self._shared_stems: set[int] = set()
         if _repeats(stems.copy()):
@@ -261,7 +262,7 @@ class _Keys:
             self._numbers = np.where(uses[files] > 1, numbers, -1)
 
     def of(self, position: int) -> str:
-        if (entry := self._requests[position]).key:
+        if (entry := self._entries[position]).key:
             return entry.key
         key = os.path.splitext(name := _name(entry))[0]
         if self._numbers is None:
@@ -272,6 +273,10 @@ class _Keys:
 
 def _name(entry: Entry) -> str:
     return os.path.basename(entry.path) if entry.path.startswith(UNWRITTEN) else entry.path
+
+
+def _hashes(values: Iterable[object], count: int = -1) -> Ints:
+    return np.fromiter(map(hash, values), np.int64, count)
 
 
 def _repeats(values: Ints) -> bool:
@@ -288,17 +293,14 @@ class _Earlier:
         self._hashes, self._rows = np.ascontiguousarray(pairs[pairs[:, 0].argsort()].T)
 
     def items(self, entries: list[Entry]) -> dict[int, Row]:
-        hashes = np.array([hash(entry._replace(key=None)) for entry in entries], np.int64)
+        hashes = _hashes(entry._replace(key=None) for entry in entries)
         places = self._hashes.searchsorted(hashes)
         found = np.flatnonzero(places < self._hashes.searchsorted(hashes, "right"))
         names = schema.ITEM_SCHEMA.names
         columns = [self._catalog.columns.values(name, self._rows[places[found]]) for name in names]
-        rows = zip(
-            found.tolist(),
-            (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)),
-            strict=True,
-        )
-        return {position: row for position, row in rows if row["path"] == entries[position].path}
+        rows = (dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True))
+        matches = zip(found.tolist(), rows, strict=True)
+        return {position: row for position, row in matches if row["path"] == entries[position].path}
 
     def bad(self, paths: set[str]) -> dict[str, tuple[Stamp, str]]:
         """Another release's verdicts are not taken: this one may read what that one could not."""
@@ -309,7 +311,9 @@ class _Earlier:
 def _answered(catalog: Catalog, frame_period: float) -> Iterator[tuple[int, int]]:
     """The hash of each entry that a row of the catalog answers, and that row."""
     names = ("path", "start", "end", "first_feature", "num_features", "feature_period", "audio_codec")
-    batches = [] if catalog.is_split else catalog.table.select(names).to_batches(_ROWS_AT_ONCE)
+    if catalog.is_split:
+        return
+    batches = catalog.table.select(names).to_batches(_ROWS_AT_ONCE)
     rows = (row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
     for row, (path, start, end, first, count, period, codec) in enumerate(rows):
         # The first release, which did not name itself, took Cool Edit's floats for integers.

@@ -39,9 +39,8 @@ def list_files(files: Files, root: StrPath | None, without: str | None = None) -
     if isinstance(files, Corpus):
         given, listing = [files.root], _listing_of(files)
     else:
-        given = [
-            as_location(source) for source in ([files] if isinstance(files, str | os.PathLike) else files)
-        ]
+        sources = [files] if isinstance(files, str | os.PathLike) else files
+        given = list(map(as_location, sources))
         listing = _find(given, root)
     paths = dict.fromkeys(entry.path for entry in listing.entries)
     found = [JobFile(location_of(listing.root, path, listing.access), path) for path in paths]

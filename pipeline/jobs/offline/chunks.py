@@ -21,7 +21,7 @@ class Piece(NamedTuple):
     ends: bool
 
 
-class Chunk(NamedTuple):
+class FrameChunk(NamedTuple):
     """`arrays` has a frame for each of `owners`, and before and after those, the context that they need."""
 
     arrays: dict[str, Array]
@@ -35,10 +35,10 @@ class Chunk(NamedTuple):
                 yield item, span
 
 
-def cut_chunks(pieces: Iterable[Piece], frames: int, left: int, right: int) -> Iterator[Chunk]:
+def cut_chunks(pieces: Iterable[Piece], frames: int, left: int, right: int) -> Iterator[FrameChunk]:
     """Chunks of `frames`, and fewer at the end. Those that would hold only context are left out."""
     overlap = left + right
-    parts: list[Chunk] = []
+    parts: list[FrameChunk] = []
     held = 0
     for piece in pieces:
         parts.append(_with_context(piece, left * piece.begins, right * piece.ends))
@@ -52,26 +52,26 @@ def cut_chunks(pieces: Iterable[Piece], frames: int, left: int, right: int) -> I
         yield from _window(_join(parts), slice(None), left, right)
 
 
-def _with_context(piece: Piece, left: int, right: int) -> Chunk:
+def _with_context(piece: Piece, left: int, right: int) -> FrameChunk:
     """The edge frame repeats, as under `Context`. This copies, which lets go of the loader's padding."""
     places = np.arange(-left, piece.frames + right)
     inside = places.clip(0, piece.frames - 1)
     owners = np.where(places == inside, piece.item, _CONTEXT)
-    return Chunk({name: array[inside] for name, array in piece.arrays.items()}, owners)
+    return FrameChunk({name: array[inside] for name, array in piece.arrays.items()}, owners)
 
 
-def _join(parts: list[Chunk]) -> Chunk:
+def _join(parts: list[FrameChunk]) -> FrameChunk:
     arrays = {name: np.concatenate([part.arrays[name] for part in parts]) for name in parts[0].arrays}
-    return Chunk(arrays, np.concatenate([part.owners for part in parts]))
+    return FrameChunk(arrays, np.concatenate([part.owners for part in parts]))
 
 
-def _copy(tape: Chunk, span: slice) -> Chunk:
-    return Chunk({name: array[span].copy() for name, array in tape.arrays.items()}, tape.owners[span])
+def _copy(tape: FrameChunk, span: slice) -> FrameChunk:
+    return FrameChunk({name: array[span].copy() for name, array in tape.arrays.items()}, tape.owners[span])
 
 
-def _window(tape: Chunk, span: slice, left: int, right: int) -> Iterator[Chunk]:
+def _window(tape: FrameChunk, span: slice, left: int, right: int) -> Iterator[FrameChunk]:
     """A copy, since windows overlap and a model may write to its input."""
     arrays, owners = _copy(tape, span)
     owners = owners[left : len(owners) - right]
     if (owners != _CONTEXT).any():
-        yield Chunk(arrays, owners)
+        yield FrameChunk(arrays, owners)

@@ -19,7 +19,7 @@ from sampletables.errors import printable
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.pipeline.corpus.corpus import Corpus
 from sampletables.pipeline.hashing import Ints
-from sampletables.pipeline.jobs.offline.chunks import Chunk, cut_chunks
+from sampletables.pipeline.jobs.offline.chunks import FrameChunk, cut_chunks
 from sampletables.pipeline.jobs.offline.outputs import FileNames, ItemFiles, WriteError, escape
 from sampletables.pipeline.jobs.offline.reading import Reader
 from sampletables.pipeline.settings import require_choice, require_int, require_positive
@@ -227,7 +227,7 @@ class OfflineEvaluator:
             report.written += 1
             report.frames += files.written
 
-    def _call_model(self, chunk: Chunk, forms: dict[str, str]) -> dict[str, Array]:
+    def _call_model(self, chunk: FrameChunk, forms: dict[str, str]) -> dict[str, Array]:
         """Each output, without its context. `forms` remembers their types, which must not change."""
         try:
             result = self._model(chunk.arrays)
