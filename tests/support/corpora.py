@@ -1,5 +1,7 @@
 """Small corpora whose every value says where it came from."""
 
+import os
+
 import numpy as np
 import soundfile
 
@@ -17,6 +19,11 @@ def write_wav(path, count, *, rate=8000, first=0, channels=1, subtype="PCM_16"):
     samples = np.stack([ramp(count, first) // (channel + 1) for channel in range(channels)], axis=1)
     soundfile.write(path, samples, rate, subtype)
     return path
+
+
+def touch(path):
+    """Give the file a time that it did not have."""
+    os.utime(path, ns=(7, 7))
 
 
 def write_words(folder, count=12):

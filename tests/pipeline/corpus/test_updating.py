@@ -8,8 +8,8 @@ import pytest
 
 from sampletables.cli.commands import index as index_command
 from sampletables.pipeline import Corpus, Jobs
+from tests.cli.running import run
 from tests.pipeline.corpus.first_release import save_as_first_release
-from tests.pipeline.jobs.conftest import run
 from tests.support.corpora import write_wav, write_words
 
 STORED = Path(__file__).parents[2] / "stored"

@@ -1,11 +1,7 @@
 """Corpora with enough files for several parts."""
 
-import os
-
 import pytest
-from click.testing import CliRunner
 
-from sampletables.cli.main import main
 from tests.support.corpora import write_wav, write_words
 from tests.support.shards import shards_of
 
@@ -28,11 +24,3 @@ def many(tmp_path):
         write_wav(tmp_path / f"many/{item % 3}/{item:03}.wav", 10 + item)
     (tmp_path / "many/bad.wav").write_text("text")
     return tmp_path / "many"
-
-
-def touch(path):
-    os.utime(path, ns=(7, 7))
-
-
-def run(*arguments):
-    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from sampletables.pipeline import Features, Jobs, OfflineEvaluator
-from tests.pipeline.jobs.conftest import run
+from tests.cli.running import run
 from tests.support.corpora import feature_corpus, write_wav
 from tests.support.shards import write_shard
 

@@ -11,8 +11,8 @@ import pytest
 import sampletables as st
 from sampletables.pipeline import Corpus, Features, Jobs, OfflineEvaluator
 from sampletables.pipeline.decode.verify import verify_file
-from tests.pipeline.jobs.conftest import run, touch
-from tests.support.corpora import feature_corpus, write_wav
+from tests.cli.running import run
+from tests.support.corpora import feature_corpus, touch, write_wav
 from tests.support.paths import CASES
 from tests.support.shards import write_shard
 

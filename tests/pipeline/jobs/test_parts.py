@@ -12,8 +12,8 @@ import sampletables as st
 from sampletables.pipeline import Corpus, Jobs
 from sampletables.pipeline.jobs import index_job
 from sampletables.pipeline.jobs.parts import read_part
-from tests.pipeline.jobs.conftest import run, touch
-from tests.support.corpora import write_wav
+from tests.cli.running import run
+from tests.support.corpora import touch, write_wav
 from tests.support.shards import shards_of
 
 
