@@ -1,13 +1,15 @@
 """Arguments and options that several commands share."""
 
 import re
+from collections.abc import Callable
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 _TIME = re.compile(r"([+-]?)(?:(?:(\d+):)?(\d+):)?(\d+[.,]?\d*(?:e[+-]?\d{1,2})?|[.,]\d+) ?s?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
 def parse_time(text: str) -> Fraction:
@@ -57,3 +59,36 @@ output_option = click.option(
 force_option = click.option("--force", is_flag=True, help="Replace OUT if it exists.")
 track_option = click.option("--track", type=int, metavar="ID", help="The track, by the id that info shows.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _parse_rank(context: click.Context, option: click.Parameter, text: str | None) -> int | str | None:
+    if text is None or text.lower() == "auto":
+        return text and "auto"
+    if not text.isdecimal():
+        raise click.BadParameter(f"{text!r} is neither a number from 0 on nor auto")
+    return int(text)
+
+
+_CLUSTER_OPTIONS = (
+    click.option("--workers", type=click.IntRange(1), help="Parts to run at once here. Default: one a core."),
+    click.option(
+        "--work-dir",
+        type=click.Path(file_okay=False),
+        help="Keep finished parts in this folder, and skip those that are there already.",
+    ),
+    click.option("--scheduler", metavar="ADDRESS", help="Run the parts on this Dask cluster."),
+    click.option(
+        "--rank",
+        metavar="N|auto",
+        callback=_parse_rank,
+        help="Run only this rank's parts; auto asks torchrun or Slurm. The last rank to finish merges.",
+    ),
+    click.option("--world-size", type=click.IntRange(1), help="The number of ranks."),
+)
+
+
+def cluster_options(command: _Command) -> _Command:
+    """Adds the options that spread a command's work over processes, a Dask cluster or ranks."""
+    for option in reversed(_CLUSTER_OPTIONS):
+        command = option(command)
+    return command

@@ -10,7 +10,7 @@ from sampletables.errors import MalformedError, UnsupportedError
 from sampletables.media import Media
 from sampletables.mp4.boxes import Kept, body_of, kept_in
 from sampletables.mp4.defaults import movie_boxes, track_boxes
-from sampletables.mp4.edits.tracks import shown_as
+from sampletables.mp4.edits.tracks import with_edit_list
 from sampletables.mp4.trak import table_end_ticks
 from sampletables.timeline import ZERO, place_edits
 from sampletables.track import Track
@@ -74,14 +74,14 @@ def _from_zero(track: Track) -> Track:
     )
     segments = place_edits(track.effective_edits, track.timescale, first, table_end_ticks(table, track.kind))
     early = min(segments[0].at, ZERO) if segments else ZERO
-    return shown_as(track, table, [segment._replace(at=segment.at - early) for segment in segments])
+    return with_edit_list(track, table, [segment._replace(at=segment.at - early) for segment in segments])
 
 
 def _with_flat_edits(track: Track) -> Track:
     """FFmpeg applies an edit list more strictly without fragments; this one gives it the same packets."""
     if track.kind == "video":
         # It would move the first frame up to the start of its edit.
-        return shown_as(track, track.table, track.segments)
+        return with_edit_list(track, track.table, track.segments)
     last = track.edits[-1]
     reaches_end = (last.start_ticks or 0) + last.duration * track.timescale == track.table.end_dts
     if track.table.rows.durations[-1] or not reaches_end:

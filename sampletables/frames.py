@@ -35,7 +35,7 @@ class Shot(NamedTuple):
     rank: int
 
 
-class Frames:
+class PresentedFrames:
     """Frame `i` is the picture in sample `samples[i]`. Counting needs neither that order nor any time."""
 
     def __init__(

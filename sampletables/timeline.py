@@ -73,7 +73,7 @@ class Edit(NamedTuple):
     rate: Fraction = Fraction(1)
 
 
-class Segment(NamedTuple):
+class EditSegment(NamedTuple):
     """The part of an edit that the table covers: `duration` seconds from `start_ticks`, shown from `at`."""
 
     at: Fraction
@@ -85,10 +85,10 @@ class Segment(NamedTuple):
         return self.at + self.duration
 
 
-def place_edits(edits: Sequence[Edit], timescale: int, first_ticks: int, end_ticks: int) -> list[Segment]:
+def place_edits(edits: Sequence[Edit], timescale: int, first_ticks: int, end_ticks: int) -> list[EditSegment]:
     """Clip the edits to a table that spans `first_ticks` to `end_ticks`. With none, all of it is shown."""
     if not edits:
-        whole = Segment(
+        whole = EditSegment(
             Fraction(first_ticks, timescale), first_ticks, Fraction(end_ticks - first_ticks, timescale)
         )
         return [whole] if end_ticks > first_ticks else []
@@ -99,12 +99,12 @@ def place_edits(edits: Sequence[Edit], timescale: int, first_ticks: int, end_tic
             missing = Fraction(max(first_ticks - start_ticks, 0), timescale)
             length = min(duration, Fraction(end_ticks - start_ticks, timescale)) - missing
             if length > 0:
-                segments.append(Segment(at + missing, max(start_ticks, first_ticks), length))
+                segments.append(EditSegment(at + missing, max(start_ticks, first_ticks), length))
         at += duration
     return segments
 
 
-def edits_for(segments: Sequence[Segment], timescale: int) -> tuple[Edit, ...]:
+def edits_for(segments: Sequence[EditSegment], timescale: int) -> tuple[Edit, ...]:
     """The shortest edit list that shows `segments`, in order from 0 on. Each ends where the next begins."""
     edits: list[Edit] = []
     end, end_ticks = ZERO, None
@@ -121,14 +121,16 @@ def edits_for(segments: Sequence[Segment], timescale: int) -> tuple[Edit, ...]:
 
 
 def clip_segments(
-    segments: Sequence[Segment], timescale: int, start: Fraction, end: Fraction
-) -> list[Segment]:
+    segments: Sequence[EditSegment], timescale: int, start: Fraction, end: Fraction
+) -> list[EditSegment]:
     """What the segments show from `start` to `end`, moved so that `start` becomes 0."""
     clipped = []
     for segment in segments:
         low, high = max(segment.at, start), min(segment.end, end)
         if low < high:
             clipped.append(
-                Segment(low - start, segment.start_ticks + to_units(low - segment.at, timescale), high - low)
+                EditSegment(
+                    low - start, segment.start_ticks + to_units(low - segment.at, timescale), high - low
+                )
             )
     return clipped

@@ -1,6 +1,7 @@
 """A track: a sample table, the bytes that it points at, and what its edit list presents of them."""
 
 import importlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -8,17 +9,20 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from sampletables.bitstream import pictures, syntax_for
+from sampletables.codecs import CODECS, Codec
 from sampletables.description import Color, Description, Orientation
 from sampletables.errors import MalformedError, UnsupportedError
-from sampletables.frames import Frames
+from sampletables.frames import PresentedFrames
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.packet_layout import PacketLayout, lay_out_packets
 from sampletables.source import Source
 from sampletables.table import SampleTable
-from sampletables.timeline import ZERO, Edit, Segment, place_edits, scale, to_units
+from sampletables.timeline import ZERO, Edit, EditSegment, place_edits, scale, to_units
 from sampletables.values import lazy
 
 _UPRIGHT = Orientation()
+# For a codec that we do not know, as much pre-roll as any that we do know needs.
+_UNKNOWN_CODEC = Codec("", preroll_packets=2, preroll_seconds=2)
 
 
 class Span(NamedTuple):
@@ -92,7 +96,7 @@ class Track:
         return self.edits or ((self.implied_edit,) if self.implied_edit else ())
 
     @lazy
-    def segments(self) -> list[Segment]:
+    def segments(self) -> list[EditSegment]:
         """The stretches of the table that are presented, and when."""
         if self.kind != "video":
             end_ticks = self.table.dts_of(self.num_available)
@@ -100,7 +104,7 @@ class Track:
         frames = self.frames
         starts = [frames.time_of(shot.first) for shot in frames.shots]
         return [
-            Segment(at, int(self.table.pts[frames.samples[shot.first]]), frames.end_of(shot) - at)
+            EditSegment(at, int(self.table.pts[frames.samples[shot.first]]), frames.end_of(shot) - at)
             for at, shot in zip(starts, frames.shots, strict=True)
         ]
 
@@ -123,11 +127,13 @@ class Track:
             raise _OtherKind(f"{self.place} is {self.kind}, and only {kind} has {asked}")
 
     @lazy
-    def frames(self) -> Frames:
+    def frames(self) -> PresentedFrames:
         self._require("video", "frames")
         decodable = pictures.decodable_samples(self.table, self.source, self.num_available)
         break_ties = partial(pictures.break_ties, self.table, self.source)
-        return Frames(self.table, self.timescale, self.edits, decodable, break_ties, self.limits, self.place)
+        return PresentedFrames(
+            self.table, self.timescale, self.edits, decodable, break_ties, self.limits, self.place
+        )
 
     @property
     def num_frames(self) -> int:
@@ -176,7 +182,7 @@ class Track:
         self._require("audio", "a sample rate, channels and audio samples")
         description = self.description
         if description.needs_probe and self.num_available and not description.encrypted:
-            probe = importlib.import_module("sampletables.pipeline.decode.aac_probe")
+            probe = importlib.import_module("sampletables.pipeline.decode.codec")
             description = probe.probe_aac(self)
         return description
 
@@ -216,6 +222,21 @@ class Track:
         return lay_out_packets(
             self.table, self.source, self.num_available, self.timescale, self.sound, self.place
         )
+
+    def preroll_start(self, sample: int, floor: int = 0) -> int:
+        """The first audio packet to decode for `sample` to come out right, but none before `floor`."""
+        codec, table = CODECS.get(self.codec, _UNKNOWN_CODEC), self.table
+        packets = max(codec.preroll_packets, self.sound.preroll_packets)
+        if codec.preroll_seconds:
+            # Counted in packets, because a gap in the timestamps does nothing to settle a decoder.
+            row = int(table.row_firsts.searchsorted(sample, "right")) - 1
+            ticks = sorted(table.rows.durations[max(row - 8, 0) : row + 1].tolist())
+            usual_ticks = max(ticks[len(ticks) // 2], 1)
+            packets = max(packets, math.ceil(codec.preroll_seconds * self.timescale / usual_ticks))
+        first = max(sample - packets, floor)
+        if first >= 0 and table.rows.counts is None and not table.rows.sync[first]:
+            first = max(table.needed_for(first).start, floor)  # xHE-AAC can start only at its sync samples.
+        return first
 
     @lazy
     def memo(self) -> dict[str, Any]:

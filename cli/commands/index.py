@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from sampletables.cli.cluster import open_jobs
-from sampletables.cli.cluster_options import cluster_options
 from sampletables.cli.corpus_input import (
     joined,
     require_items,
@@ -18,6 +17,7 @@ from sampletables.cli.corpus_input import (
     separate_scans,
 )
 from sampletables.cli.output import echo
+from sampletables.cli.parameters import cluster_options
 from sampletables.cli.suffixes import output_in
 from sampletables.errors import MediaError
 from sampletables.pipeline import Corpus

@@ -7,10 +7,9 @@ from typing import Any
 import click
 
 import sampletables as st
-from sampletables.cli.cluster_options import cluster_options
 from sampletables.cli.corpus_summary import is_corpus
 from sampletables.cli.output import echo
-from sampletables.cli.parameters import TIME, force_option, input_argument, output_option
+from sampletables.cli.parameters import TIME, cluster_options, force_option, input_argument, output_option
 from sampletables.cli.saving import save, usage_errors
 from sampletables.errors import printable
 from sampletables.formats import format_of

@@ -7,10 +7,9 @@ from typing import Any
 import click
 
 from sampletables.cli.cluster import open_jobs, thread_pool
-from sampletables.cli.cluster_options import cluster_options
 from sampletables.cli.corpus_input import root_option
 from sampletables.cli.output import echo
-from sampletables.cli.parameters import json_option
+from sampletables.cli.parameters import cluster_options, json_option
 from sampletables.pipeline.decode.verify import Report
 
 

@@ -1,6 +1,7 @@
-"""Joining files end to end."""
+"""Joining files end to end, on one timeline whatever their timescales and reorder delays."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from itertools import accumulate
@@ -12,22 +13,22 @@ from sampletables.description import Description
 from sampletables.errors import UnsupportedError
 from sampletables.media import Media
 from sampletables.mp4.edits.chapters import chapters_of, with_chapters
-from sampletables.mp4.edits.joined_time import join_times
 from sampletables.mp4.edits.levelling import with_level_edits
-from sampletables.mp4.edits.sound import packets_under
 from sampletables.mp4.edits.tracks import (
     editable_tracks,
     revised,
-    shown_as,
+    scaled,
     side_tables_of,
     table_with_sides,
+    with_edit_list,
     with_packet,
 )
-from sampletables.mp4.edits.trim import cut_track
+from sampletables.mp4.edits.trim import cut_track, packets_under
+from sampletables.mp4.moov_builder import MAX_TIMESCALE
 from sampletables.mp4.side_tables import join_side_tables
-from sampletables.preroll import preroll_start
-from sampletables.rows import Ints, join_rows, run_starts
+from sampletables.rows import Ints, Rows, join_rows, run_starts
 from sampletables.source import ChainSource
+from sampletables.timeline import EditSegment, to_units
 from sampletables.track import Track
 
 # Entries that forbid parameter sets in the packets, and their twins that allow them.
@@ -106,7 +107,7 @@ def _spliced(track: Track, notes: list[str]) -> tuple[Track, bool]:
     """The track made fit to follow another, and whether its decoder must then start afresh."""
     if track.kind == "audio":
         first = packets_under(track, track.segments)[0]
-        return track, preroll_start(track, first, floor=-1) < 0
+        return track, track.preroll_start(first, floor=-1) < 0
     if track.kind != "video":
         return track, False
     with track.source.open() as reader:
@@ -171,7 +172,7 @@ def _join(family: Sequence[Track], times: Sequence[Fraction], notes: list[str]) 
         (present[0][0], False), *(_spliced(track, notes) for track, _ in present[1:]), strict=True
     )
     source = ChainSource([track.source for track in tracks], family[0].source.name)
-    timescale, timed, segments = join_times(tracks, [time for _, time in present])
+    timescale, timed, segments = _join_times(tracks, [time for _, time in present])
     entries, columns = _merged_entries(tracks, restarts)
     rows = join_rows(
         [
@@ -185,5 +186,71 @@ def _join(family: Sequence[Track], times: Sequence[Fraction], notes: list[str]) 
     )
     table = table_with_sides(tracks[0].table, rows, sides, 0, family[0].place)
     table.entries = entries
-    joined = shown_as(dataclasses.replace(family[0], source=source), table, segments, timescale)
+    joined = with_edit_list(dataclasses.replace(family[0], source=source), table, segments, timescale)
     return with_level_edits(joined)
+
+
+def _join_times(
+    tracks: Sequence[Track], times: Sequence[Fraction]
+) -> tuple[int, list[Rows], list[EditSegment]]:
+    """The common timescale, each part's rows retimed to follow on from tick 0, and what is shown when."""
+    timescale = math.lcm(*(track.timescale for track in tracks))
+    if timescale > MAX_TIMESCALE:
+        found = ", ".join(map(str, sorted({track.timescale for track in tracks})))
+        raise UnsupportedError(
+            f"{tracks[0].place}: no timescale holds all of {found}; "
+            'give the parts one with "sampletables retime --timescale"'
+        )
+    join = _join_pictures if tracks[0].kind == "video" else _join_end_to_end
+    return timescale, *join(tracks, times, timescale)
+
+
+def _join_end_to_end(
+    tracks: Sequence[Track], times: Sequence[Fraction], timescale: int
+) -> tuple[list[Rows], list[EditSegment]]:
+    parts: list[Rows] = []
+    shown: list[EditSegment] = []
+    ticks = 0
+    for track, time in zip(tracks, times, strict=True):
+        rows, segments = scaled(track, time, timescale)
+        for at, start, duration in segments:
+            if shown and track.kind == "audio":
+                # Every part lies on the first one's grid of samples, so no error builds up.
+                at = shown[0].at + Fraction(to_units(at - shown[0].at, timescale), timescale)
+            shown.append(EditSegment(at, ticks + start, duration))
+        parts.append(rows)
+        ticks += int(rows.times_count(rows.durations).sum())
+    return parts, shown
+
+
+def _join_pictures(
+    tracks: Sequence[Track], times: Sequence[Fraction], timescale: int
+) -> tuple[list[Rows], list[EditSegment]]:
+    """Where no picture is hidden at a join, presentation times run on and one edit spans it."""
+    parts: list[Rows] = []
+    shown: list[EditSegment] = []
+    # Every part's first picture is shown this long after its first packet is decoded.
+    delay = max(_reorder_delay(track) * (timescale // track.timescale) for track in tracks)
+    last_dts, last_pts, free_pts = 0, 0, delay
+    for track, time in zip(tracks, times, strict=True):
+        (rows, segments), factor = scaled(track, time, timescale), timescale // track.timescale
+        dts, pts = track.table.dts * factor, track.table.pts * factor
+        if shown and last_pts < shown[-1].start_ticks + to_units(shown[-1].duration, timescale):
+            # The last frame stays on screen until this part's first one.
+            shown[-1] = shown[-1]._replace(duration=max(segments[0].at - shown[-1].at, shown[-1].duration))
+            free_pts = shown[-1].start_ticks + math.ceil(shown[-1].duration * timescale)
+        shift = free_pts - int(pts.min())
+        first_dts = max(free_pts - delay, last_dts + 1) if parts else 0
+        if parts:
+            parts[-1].durations[-1] = first_dts - last_dts
+        parts.append(rows._replace(composition_offsets=pts + shift - dts - first_dts))
+        shown += [segment._replace(start_ticks=segment.start_ticks + shift) for segment in segments]
+        last_dts, last_pts = first_dts + int(dts[-1]), int(pts.max()) + shift
+        free_pts = max(track.frames.end_ticks * factor + shift, last_pts + 1)
+    lift = max(-min(int(rows.composition_offsets.min()) for rows in parts), 0)
+    parts = [rows._replace(composition_offsets=rows.composition_offsets + lift) for rows in parts]
+    return parts, [segment._replace(start_ticks=segment.start_ticks + lift) for segment in shown]
+
+
+def _reorder_delay(track: Track) -> int:
+    return int(track.table.pts.min() - track.table.composition_offsets.min())

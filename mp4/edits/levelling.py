@@ -7,8 +7,7 @@ import math
 
 import numpy as np
 
-from sampletables.mp4.edits.joined_time import scaled
-from sampletables.mp4.edits.tracks import shown_as
+from sampletables.mp4.edits.tracks import scaled, with_edit_list
 from sampletables.rows import Ints, starts_of
 from sampletables.timeline import ZERO, to_units
 from sampletables.track import Track
@@ -36,14 +35,14 @@ def with_level_edits(track: Track) -> Track:
     _hide_slack(track, anchors, durations)
     dts = starts_of(durations, int(dts[0]))[:-1]
     rows = table.rows._replace(durations=durations, composition_offsets=table.pts - dts)
-    return shown_as(track, table.with_rows(rows, int(dts[0])), track.segments)
+    return with_edit_list(track, table.with_rows(rows, int(dts[0])), track.segments)
 
 
 def _finer(track: Track) -> Track:
     factor = math.ceil(_FINE_TIMESCALE / track.timescale)
     rows, segments = scaled(track, ZERO, factor * track.timescale)
     table = track.table.with_rows(rows, factor * track.table.start_dts)
-    return shown_as(track, table, segments, factor * track.timescale)
+    return with_edit_list(track, table, segments, factor * track.timescale)
 
 
 def _hide_slack(track: Track, anchors: Ints, durations: Ints) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from sampletables.media import Media
 from sampletables.mp4.checks import check_header_durations, check_tables
 from sampletables.mp4.edits.retime import in_order
-from sampletables.mp4.edits.tracks import cut_table, revised, shown_as
+from sampletables.mp4.edits.tracks import cut_table, revised, with_edit_list
 from sampletables.rows import Ints
 from sampletables.survey import is_misordered, survey
 from sampletables.track import Track
@@ -42,7 +42,7 @@ def repair(media: Media) -> Media:
 
 def _mend(track: Track) -> Iterator[tuple[Track, str]]:
     if missing := len(track.table) - track.num_available:
-        track = shown_as(track, cut_table(track, 0, track.num_available), track.segments)
+        track = with_edit_list(track, cut_table(track, 0, track.num_available), track.segments)
         yield track, f"dropped {missing} samples that lay past the end of the file; {len(track.table)} remain"
     if track.kind != "video" or not len(track.table):
         return

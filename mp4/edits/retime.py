@@ -13,13 +13,12 @@ from sampletables.errors import MalformedError, UnsupportedError
 from sampletables.media import Media
 from sampletables.mp4.defaults import movie_boxes
 from sampletables.mp4.edits.levelling import with_level_edits
-from sampletables.mp4.edits.pictures import segments_from
-from sampletables.mp4.edits.sound import on_sample_grid
-from sampletables.mp4.edits.tracks import shown_as, with_track
+from sampletables.mp4.edits.tracks import with_edit_list, with_track
+from sampletables.mp4.edits.trim import on_sample_grid, segments_from
 from sampletables.mp4.moov_builder import MAX_TIMESCALE
 from sampletables.packet_layout import rescale
 from sampletables.rows import Ints, starts_of
-from sampletables.timeline import Seconds, Segment, as_seconds, clip_segments, scale, to_units
+from sampletables.timeline import EditSegment, Seconds, as_seconds, clip_segments, scale, to_units
 from sampletables.track import Track
 
 _FINEST_CHOSEN_TIMESCALE = 10_000_000
@@ -78,7 +77,7 @@ def replace_columns(
             segments = chosen.segments[:-1] + [
                 s._replace(duration=max(s.duration + change, Fraction(0))) for s in chosen.segments[-1:]
             ]
-            chosen = shown_as(chosen, table, segments)
+            chosen = with_edit_list(chosen, table, segments)
     return with_track(media, chosen)
 
 
@@ -110,10 +109,10 @@ def in_order(
         last = int(places[frames.samples[shot.first + shot.count - 1]])
         at += frames.time_of(shot.first) - old_end
         length = Fraction(max(int(times[last + 1]), int(times[last]) + 1) - int(times[first]), timescale)
-        segments.append(Segment(at, int(times[first]) + delay, length))
+        segments.append(EditSegment(at, int(times[first]) + delay, length))
         at, old_end = at + length, frames.end_of(shot)
     table = track.table.replace(durations=durations, composition_offsets=shifts + delay, start_dts=0)
-    return shown_as(track, table, segments, timescale)
+    return with_edit_list(track, table, segments, timescale)
 
 
 def _at_rate(track: Track, fps: Fraction) -> Track:
@@ -161,7 +160,7 @@ def _at_timescale(track: Track, timescale: int) -> Track:
     segments = [
         segment._replace(start_ticks=scale(segment.start_ticks, timescale, old)) for segment in track.segments
     ]
-    result = shown_as(track, table.with_rows(rows, int(dts[0])), segments, timescale)
+    result = with_edit_list(track, table.with_rows(rows, int(dts[0])), segments, timescale)
     if track.kind == "video":
         same = np.array_equal(result.frames.samples, track.frames.samples)
         same = same and len(np.unique(result.table.pts)) == len(np.unique(table.pts))
@@ -185,4 +184,4 @@ def _delayed(track: Track, offset: Fraction) -> Track:
         raise ValueError(
             f"{track.place} ends at {float(end):g} s, so an offset of {float(offset):g} s leaves nothing"
         )
-    return shown_as(track, track.table, segments)
+    return with_edit_list(track, track.table, segments)

@@ -2,8 +2,8 @@
 
 from sampletables.errors import UnsupportedError
 from sampletables.media import Media
-from sampletables.mp4.edits.sound import on_sample_grid, packets_under
-from sampletables.mp4.edits.tracks import cut_table, revised, shown_as
+from sampletables.mp4.edits.tracks import cut_table, revised, with_edit_list
+from sampletables.mp4.edits.trim import on_sample_grid, packets_under
 from sampletables.timeline import to_units
 from sampletables.track import Track
 
@@ -18,14 +18,16 @@ def _without_hidden_tail(track: Track) -> Track:
     if track.kind == "video":
         _refuse_hidden_frames(track)
         return (
-            track if track.edits[-1].start_ticks is not None else shown_as(track, track.table, track.segments)
+            track
+            if track.edits[-1].start_ticks is not None
+            else with_edit_list(track, track.table, track.segments)
         )
     for last in track.segments[-1:]:
         if last.start_ticks + last.duration * track.timescale >= track.table.end_dts:
-            return shown_as(track, track.table, track.segments)
+            return with_edit_list(track, track.table, track.segments)
         track = on_sample_grid(track) if track.kind == "audio" else track
     if not track.segments:
-        return shown_as(track, cut_table(track, 0, 0), [])
+        return with_edit_list(track, cut_table(track, 0, 0), [])
     ends = [segment.start_ticks + to_units(segment.duration, track.timescale) for segment in track.segments]
     if max(ends) > ends[-1]:
         raise UnsupportedError(
@@ -35,7 +37,7 @@ def _without_hidden_tail(track: Track) -> Track:
     rows = table.rows.split(table.row_firsts[-1:] - 1)
     durations = rows.durations.copy()
     durations[-1] -= table.end_dts - ends[-1]
-    return shown_as(track, table.with_rows(rows._replace(durations=durations)), track.segments)
+    return with_edit_list(track, table.with_rows(rows._replace(durations=durations)), track.segments)
 
 
 def _refuse_hidden_frames(track: Track) -> None:

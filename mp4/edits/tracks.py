@@ -21,7 +21,7 @@ from sampletables.mp4.side_tables import (
 from sampletables.rows import Ints, Rows
 from sampletables.source import BytesSource, ChainSource
 from sampletables.table import SampleTable
-from sampletables.timeline import Edit, Segment, edits_for
+from sampletables.timeline import Edit, EditSegment, edits_for
 from sampletables.track import Track
 
 
@@ -106,8 +106,8 @@ def cut_table(track: Track, start: int, stop: int, without: Ints | None = None) 
     return table_with_sides(table, rows, sides, table.dts_of(slots.start), track.place)
 
 
-def shown_as(
-    track: Track, table: SampleTable, segments: Sequence[Segment], timescale: int | None = None
+def with_edit_list(
+    track: Track, table: SampleTable, segments: Sequence[EditSegment], timescale: int | None = None
 ) -> Track:
     """The track with `table`, moved to start at time 0, and an edit list that shows `segments` of it."""
     timescale = timescale or track.timescale
@@ -130,6 +130,15 @@ def shown_as(
     # No edit list would show everything.
     edits = edits_for(moved, timescale) or ((Edit(None, Fraction(0)),) if len(table) else ())
     return dataclasses.replace(track, table=table, timescale=timescale, edits=edits, implied_edit=None)
+
+
+def scaled(track: Track, time: Fraction, timescale: int) -> tuple[Rows, list[EditSegment]]:
+    """The track's rows and segments in `timescale`, a multiple of its own, and shown `time` later."""
+    rows, factor = track.table.rows, timescale // track.timescale
+    segments = [EditSegment(time + at, start * factor, duration) for at, start, duration in track.segments]
+    return rows._replace(
+        durations=rows.durations * factor, composition_offsets=rows.composition_offsets * factor
+    ), segments
 
 
 def with_packet(track: Track, sample: int, data: bytes) -> Track:

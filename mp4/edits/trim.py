@@ -1,15 +1,21 @@
-"""Trimming every track to a range of time."""
+"""Trimming every track to a range of time: video to the frame, and sound to the audio sample."""
 
 import math
 import struct
+from collections.abc import Sequence
 from fractions import Fraction
 
+import numpy as np
+
+from sampletables.bitstream.pictures import read_packet
+from sampletables.errors import UnsupportedError
+from sampletables.keyframes import Keyframes
 from sampletables.media import Media
 from sampletables.mp4.edits.chapters import chapters_of, with_chapters
-from sampletables.mp4.edits.pictures import cut_pictures, keyframe_range
-from sampletables.mp4.edits.sound import cut_sound, packets_under
-from sampletables.mp4.edits.tracks import cut_table, editable_tracks, revised, shown_as, with_packet
-from sampletables.timeline import Seconds, as_seconds, clip_segments, to_units
+from sampletables.mp4.edits.levelling import with_level_edits
+from sampletables.mp4.edits.tracks import cut_table, editable_tracks, revised, with_edit_list, with_packet
+from sampletables.rows import Ints, starts_of
+from sampletables.timeline import ZERO, EditSegment, Seconds, as_seconds, clip_segments, to_units
 from sampletables.track import Track
 
 
@@ -28,7 +34,7 @@ def trim(media: Media, start: Seconds = 0, end: Seconds | None = None, *, keyfra
         )
     leader = media.video if keyframes and media.video and media.video.num_frames else None
     if leader is not None:
-        low, high = keyframe_range(leader, low, high)
+        low, high = _keyframe_range(leader, low, high)
     if keyframes:
         notes.append(f"cut from {float(low):.6g} s to {float(min(high, media.duration)):.6g} s")
     trimmed = revised(media, [cut_track(track, low, high, track is leader) for track in tracks], *notes)
@@ -39,8 +45,8 @@ def trim(media: Media, start: Seconds = 0, end: Seconds | None = None, *, keyfra
 
 def cut_track(track: Track, start: Fraction, end: Fraction, without_leading: bool = False) -> Track:
     if track.kind == "video":
-        return cut_pictures(track, start, end, without_leading)
-    return cut_sound(track, start, end) if track.kind == "audio" else _cut_other(track, start, end)
+        return _cut_pictures(track, start, end, without_leading)
+    return _cut_sound(track, start, end) if track.kind == "audio" else _cut_other(track, start, end)
 
 
 def _cut_other(track: Track, start: Fraction, end: Fraction) -> Track:
@@ -48,7 +54,7 @@ def _cut_other(track: Track, start: Fraction, end: Fraction) -> Track:
     segments = clip_segments(track.segments, track.timescale, start, end)
     table = cut_table(track, *packets_under(track, segments))
     if not segments:
-        return shown_as(track, table, [])
+        return with_edit_list(track, table, [])
     first = min(segment.start_ticks for segment in segments)
     last = max(
         segment.start_ticks + max(to_units(segment.duration, track.timescale), 1) for segment in segments
@@ -57,7 +63,7 @@ def _cut_other(track: Track, start: Fraction, end: Fraction) -> Track:
     durations = rows.durations.copy()
     durations[0] -= skipped
     durations[-1] = max(durations[-1] - max(table.end_dts - last, 0), 0)
-    cut = shown_as(
+    cut = with_edit_list(
         track, table.with_rows(rows._replace(durations=durations), table.start_dts + skipped), segments
     )
     return (
@@ -75,3 +81,132 @@ def _advance_timecode(track: Track, seconds: Fraction) -> Track:
         return track
     number = int.from_bytes(track.source.read(start, 4)) + math.ceil(seconds * rate / frame_ticks)
     return with_packet(track, 0, (number % 2**32).to_bytes(4))
+
+
+def segments_from(track: Track, start: Fraction, end: Fraction) -> list[EditSegment]:
+    """What shows the frames that start from `start` to `end`, moved so that `start` becomes 0."""
+    frames, pts = track.frames, track.table.pts
+    chosen, segments = frames.starting_in(start, end), []
+    for shot in frames.shots:
+        first, stop = max(shot.first, chosen.start), min(shot.first + shot.count, chosen.stop)
+        if first < stop:
+            at, first_ticks = frames.time_of(first), int(pts[frames.samples[first]])
+            # Readers round an edit to whole ticks, which must not lose the last frame.
+            shortest = Fraction(int(pts[frames.samples[stop - 1]]) - first_ticks + 1, track.timescale)
+            segments.append(
+                EditSegment(at - start, first_ticks, max(min(frames.end_of(shot), end) - at, shortest))
+            )
+    return segments
+
+
+def _cut_pictures(track: Track, start: Fraction, end: Fraction, without_leading: bool = False) -> Track:
+    """The frames that start in the range, and the samples that they need."""
+    chosen = track.frames.starting_in(start, end)
+    samples = track.frames.samples[chosen.start : chosen.stop]
+    if not len(samples):
+        return with_edit_list(track, cut_table(track, 0, 0), [])
+    keyframes, stop = Keyframes.of(track), int(samples.max()) + 1
+    with track.source.open() as reader:
+        earliest = sorted({int(samples.min()), int(samples[keyframes.ranks[samples].argmin()])})
+        first = min(keyframes.find(earliest, reader)[0])
+        keyframe = read_packet(track.table, reader, first)
+        configuration = keyframes.configuration_before(first, memoryview(keyframe), reader)
+    leading = first + np.flatnonzero(track.table.pts[first:stop] < track.table.pts[first])
+    table = cut_table(track, first, stop, leading if without_leading and len(leading) else None)
+    if not table.rows.sync[0]:  # An open-GOP entry point: nothing comes before it now.
+        table = table.with_rows(table.rows._replace(sync=np.append(True, table.rows.sync[1:])))
+    cut = with_level_edits(with_edit_list(track, table, segments_from(track, start, end)))
+    return with_packet(cut, 0, configuration + keyframe) if configuration else cut
+
+
+def _keyframe_range(track: Track, start: Fraction, end: Fraction) -> tuple[Fraction, Fraction]:
+    """The smallest range around `start` to `end` that can be cut with no hidden frame."""
+    frames = track.frames
+    first, last = frames.index_at(start), max(frames.starting_in(start, end).stop - 1, frames.index_at(start))
+    shot = next(
+        (shot for shot in frames.shots if shot.first <= first and last < shot.first + shot.count), None
+    )
+    if shot is None:
+        raise UnsupportedError(
+            f"{track.place}: a keyframe cut must lie within one edit of the track's edit list"
+        )
+    samples = frames.samples[shot.first : shot.first + shot.count]
+    opening = _opening_keyframe(track, samples, first - shot.first)
+    # A cut is clean after a frame if no frame up to it is stored behind a later one, or behind a hidden one.
+    shown, pts = samples[opening:], track.table.pts
+    stored = np.cumsum(pts[shown[0] :] >= pts[shown[0]])
+    clean = opening + np.flatnonzero(
+        stored[np.maximum.accumulate(shown).clip(shown[0]) - shown[0]] == np.arange(1, len(shown) + 1)
+    )
+    stop = int(clean[min(int(clean.searchsorted(last - shot.first)), len(clean) - 1)]) + 1
+    finish = frames.time_of(shot.first + stop) if stop < shot.count else frames.end_of(shot)
+    return frames.time_of(shot.first + opening), finish
+
+
+def _opening_keyframe(track: Track, samples: Ints, wanted: int) -> int:
+    """Where among `samples` the keyframe at or before `wanted` is; else, if that is hidden, the next."""
+    keyframes = Keyframes.of(track)
+    marked = np.flatnonzero(np.isin(samples, track.table.entry_points))
+    with track.source.open() as reader:
+        for index in [*marked[marked <= wanted][::-1].tolist(), *marked[marked > wanted].tolist()]:
+            if keyframes.find([int(samples[index])], reader)[0] == [samples[index]]:
+                return int(index)
+    raise UnsupportedError(f"{track.place}: it shows no keyframe to cut at; trim it exactly instead")
+
+
+def on_sample_grid(track: Track) -> Track:
+    """The same sound with a tick per audio sample and no jitter, so that a cut anywhere moves nothing.
+
+    Every packet lasts as long as it decodes to, the last one too; the edit list hides the padding.
+    """
+    rate, (starts, lengths, _) = track.sample_rate, track.packet_layout
+    table = cut_table(track, 0, track.num_available)
+    rows, lasts = table.rows, table.row_firsts[1:] - 1
+    end = max((span.stored + span.count for span in track.spans), default=0)
+    ends = starts + rows.times_count(lengths)
+    gaps = np.append(starts[1:], max(end, ends.max(initial=0)))[: len(ends)] - ends
+    rows = rows._replace(durations=lengths, composition_offsets=np.zeros_like(lengths)).split(
+        lasts[gaps != 0]
+    )
+    durations = rows.durations.copy()
+    durations[starts_of(rows.sample_counts()).searchsorted(lasts[gaps != 0])] += gaps[gaps != 0]
+    segments = [
+        EditSegment(max(track.start, ZERO) + Fraction(first, rate), stored, Fraction(count, rate))
+        for first, count, stored in track.spans
+    ]
+    return with_edit_list(
+        track, table.with_rows(rows._replace(durations=durations.clip(0)), 0), segments, rate
+    )
+
+
+def packets_under(track: Track, segments: Sequence[EditSegment]) -> tuple[int, int]:
+    """The first packet that the segments show and the one after the last."""
+    if not segments:
+        return 0, 0
+    first = min(segment.start_ticks for segment in segments)
+    end = max(
+        segment.start_ticks + max(to_units(segment.duration, track.timescale), 1) for segment in segments
+    )
+    start, last = track.table.samples_at(np.array([first, end - 1])).tolist()
+    return start, last + 1
+
+
+def _cut_sound(track: Track, start: Fraction, end: Fraction) -> Track:
+    """The audio samples that `get_samples_played_in_range(start, end)` returns, and their pre-roll."""
+    origin, track = track.start, on_sample_grid(track)
+    rate = track.sample_rate
+    low, high = (max(to_units(time - origin, rate), 0) for time in (start, end))
+    delay = max(origin - start, Fraction(0))
+    segments = []
+    for first, count, stored in track.spans:
+        begin, stop = max(first, low), min(first + count, high)
+        if begin < stop:
+            segments.append(
+                EditSegment(
+                    delay + Fraction(begin - low, rate), stored + begin - first, Fraction(stop - begin, rate)
+                )
+            )
+    first, stop = packets_under(track, segments)
+    return with_edit_list(
+        track, cut_table(track, track.preroll_start(first) if segments else 0, stop), segments
+    )

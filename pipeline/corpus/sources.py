@@ -14,9 +14,9 @@ import pyarrow as pa
 
 from sampletables.atomic import StrPath
 from sampletables.errors import UnsupportedError, raise_if_outage
-from sampletables.foreign import refuse_foreign
 from sampletables.formats import format_names, readable_suffixes
 from sampletables.media import Media
+from sampletables.opening import refuse_foreign
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.feature_files import FEATURE_SUFFIXES
 from sampletables.pipeline.corpus.htk_lists import read_script

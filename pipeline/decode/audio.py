@@ -1,12 +1,16 @@
-"""`AudioDecoder`: audio samples by index or by time."""
+"""`AudioDecoder`: audio samples by index or by time, at any rate."""
 
 import math
 import operator
 from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass
 from numbers import Real
 from typing import SupportsIndex
 
 import numpy as np
+import soxr
+from numpy.typing import NDArray
 
 from sampletables import opening
 from sampletables.errors import UnsupportedError
@@ -15,9 +19,21 @@ from sampletables.pipeline.decode.codec import require_decodable
 from sampletables.pipeline.decode.packets import read_packets
 from sampletables.pipeline.decode.pcm import Floats, read_pcm
 from sampletables.pipeline.decode.remix import mix_matrix, remix, require_mix
-from sampletables.pipeline.decode.resample import resample_window
-from sampletables.pipeline.decode.results import AudioSamples
 from sampletables.timeline import Seconds, as_seconds, resampled_count, to_units
+
+# Resampling counts these at the lower of the two rates. soxr's filter reaches about 100 samples each way.
+_BLOCK_SAMPLES, _MARGIN_SAMPLES = 4096, 256
+_SIGNALS_PER_CALL = 64
+
+
+@dataclass(frozen=True, eq=False)
+class AudioSamples:
+    """`data` is float32, (channels, samples); `pts_seconds` is when the first of them plays."""
+
+    data: NDArray[np.float32]
+    pts_seconds: float
+    duration_seconds: float
+    sample_rate: int
 
 
 class AudioDecoder:
@@ -77,7 +93,7 @@ class AudioDecoder:
         else:
             data = self._allocate(self.num_channels, count)
             if count:
-                resample_window(self._read, self.track.sample_rate, rate, start, data)
+                _resample_window(self._read, self.track.sample_rate, rate, start, data)
         return AudioSamples(data, float(self.track.start) + start / rate, count / rate, rate)
 
     def get_samples_played_in_range(
@@ -114,3 +130,31 @@ class AudioDecoder:
             return out
         self._limits.check("decoded_bytes", 4 * self.num_channels * (stop - start), track.source.name)
         return remix(out, self._matrix)
+
+
+def _resample_window(
+    read: Callable[[int, int], Floats], from_rate: int, to_rate: int, start: int, out: Floats
+) -> None:
+    """Fill `out` with output samples from `start` on. `read` gives input, with zeros outside the track.
+
+    soxr's rounding depends on where its input begins, so the input is always cut into the same blocks,
+    counted from sample 0. That makes any window a slice of the whole, bit for bit.
+    """
+    common = math.gcd(from_rate, to_rate)
+    step_in, step_out = from_rate // common, to_rate // common
+    block, margin = (-(-samples // min(step_in, step_out)) for samples in (_BLOCK_SAMPLES, _MARGIN_SAMPLES))
+    block_in, block_out = block * step_in, block * step_out
+    channels, count = out.shape
+    first, stop = start // block_out, -(-(start + count) // block_out)
+    source = read(first * block_in - margin * step_in, stop * block_in + margin * step_in)
+    blocks = np.lib.stride_tricks.sliding_window_view(source, block_in + 2 * margin * step_in, axis=1)[
+        :, ::block_in
+    ]
+    per_call = max(_SIGNALS_PER_CALL // channels, 1)
+    for index in range(0, stop - first, per_call):
+        # As channels of one call, the blocks share the cost of designing the filter.
+        signals = blocks[:, index : index + per_call].reshape(-1, blocks.shape[2])
+        done = soxr.resample(np.ascontiguousarray(signals).T, from_rate, to_rate).T
+        done = done[:, margin * step_out : margin * step_out + block_out].reshape(channels, -1)
+        at = (first + index) * block_out - start
+        out[:, max(at, 0) : at + done.shape[1]] = done[:, max(-at, 0) : count - at]

@@ -1,10 +1,12 @@
-"""Opening FFmpeg's decoders from a description, and handing them packets."""
+"""Opening FFmpeg's decoders from a description, handing them packets, and asking one what AAC holds."""
 
+import dataclasses
 from functools import cache
 from typing import Any
 
 import av
 
+from sampletables.bitstream.audio_config import SLOW_AAC_PREROLL_PACKETS
 from sampletables.bitstream.bits import Buffer
 from sampletables.codecs import CODECS, SCALED_FLOATS, VIDEO_CODECS
 from sampletables.description import Description
@@ -69,3 +71,27 @@ def make_packet(data: Buffer, pts: int | None = None, sync: bool = False) -> Any
     if sync:
         packet.is_keyframe = True  # Without this flag, PNG adds a picture to the one before.
     return packet
+
+
+def probe_aac(track: Track) -> Description:
+    """The description of the decoder's output. If the first packet is damaged, the header stands.
+
+    HE-AAC can double the rate and make mono stereo with no sign in its header.
+    """
+    description = track.description
+    start, stop = track.table.byte_range(0)
+    try:
+        frames = open_codec(description).decode(make_packet(track.source.read(start, stop - start)))
+    except (av.FFmpegError, ValueError):
+        return description
+    if not frames:
+        return description
+    doubled = frames[0].sample_rate > description.sample_rate
+    return dataclasses.replace(
+        description,
+        sample_rate=frames[0].sample_rate,
+        num_channels=frames[0].layout.nb_channels,
+        block_samples=frames[0].samples,
+        preroll_packets=SLOW_AAC_PREROLL_PACKETS if doubled else description.preroll_packets,
+        needs_probe=False,
+    )

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from sampletables.bitstream.pictures import read_batches
 from sampletables.description import Description
+from sampletables.keyframes import Keyframes
 from sampletables.pipeline.decode import codec
 from sampletables.pipeline.decode.run import Run
 from sampletables.source import Reader
-from sampletables.starts import Starts
 from sampletables.track import Track
 
 
@@ -54,17 +54,19 @@ class FrameReader:
         wanted: dict[int, list[int]] = {}
         for position, sample in enumerate(self._track.frames.samples[np.asarray(indices, np.int64)].tolist()):
             wanted.setdefault(sample, []).append(position)
-        for frame in self._decode(set(wanted), keep_going) if wanted else ():
+        if not wanted:
+            return
+        for frame in self._decode(set(wanted), keep_going):
             for position in wanted[frame.pts]:
                 yield position, frame
 
     def _decode(self, wanted: set[int], keep_going: bool) -> Iterator[Any]:
-        starts = Starts.of(self._track)
+        keyframes = Keyframes.of(self._track)
         try:
             run = self._idle.pop()
         except IndexError:
             run = None
-        last_rank = int(starts.ranks[list(wanted)].max())
+        last_rank = int(keyframes.ranks[list(wanted)].max())
         if run is not None:
             ready = {sample for sample in run.held.keys() & wanted if run.vouches_for(sample)}
             wanted -= ready
@@ -72,34 +74,36 @@ class FrameReader:
         if wanted:
             with self._track.source.open() as reader:
                 began = time.perf_counter()
-                stretches, keyframes = _plan(starts, sorted(wanted), reader)
+                stretches, key_packets = _plan(keyframes, sorted(wanted), reader)
                 run = run if run is not None and _take_over(run, stretches, wanted) else None
                 if reader.source.remote:
-                    self._announce(stretches, run, keyframes, reader)
+                    self._announce(stretches, run, key_packets, reader)
                 self.read_seconds += time.perf_counter() - began
                 for stretch in stretches:
-                    run = run or self._start(starts, stretch)
+                    run = run or self._start(keyframes, stretch)
                     stays_open = keep_going and stretch is stretches[-1]
-                    yield from self._advance(run, stretch, wanted, stays_open, reader, keyframes)
+                    yield from self._advance(run, stretch, wanted, stays_open, reader, key_packets)
                     run = run if stays_open else None
         assert not wanted, "a frame that is not delivered would leave its pixels unset"
         if run is not None:
-            run.held = {sample: run.held[sample] for sample in run.held if starts.ranks[sample] >= last_rank}
+            run.held = {
+                sample: run.held[sample] for sample in run.held if keyframes.ranks[sample] >= last_rank
+            }
             self._idle[:] = [run]
 
-    def _start(self, starts: Starts, stretch: _Stretch) -> Run:
+    def _start(self, keyframes: Keyframes, stretch: _Stretch) -> Run:
         table = self._track.table
         decoder = self._open_codec(table.entries[table.descriptions[stretch.start]])
-        return Run(self._track, starts, stretch.start, stretch.first_rank, decoder)
+        return Run(self._track, keyframes, stretch.start, stretch.first_rank, decoder)
 
     def _announce(
-        self, stretches: list[_Stretch], run: Run | None, keyframes: dict[int, memoryview], reader: Reader
+        self, stretches: list[_Stretch], run: Run | None, key_packets: dict[int, memoryview], reader: Reader
     ) -> None:
         """Let a remote reader fetch the later packets while we decode the earlier ones."""
         firsts = [run.next if run else stretches[0].start, *(stretch.start for stretch in stretches[1:])]
         samples = np.concatenate(
             [
-                np.arange(first + (first in keyframes), stretch.last + 1)
+                np.arange(first + (first in key_packets), stretch.last + 1)
                 for first, stretch in zip(firsts, stretches, strict=True)
             ]
         )
@@ -113,20 +117,20 @@ class FrameReader:
         wanted: set[int],
         stays_open: bool,
         reader: Reader,
-        keyframes: dict[int, memoryview],
+        key_packets: dict[int, memoryview],
     ) -> Iterator[Any]:
         """Yield the stretch's pictures, and take them out of `wanted`."""
-        starts = Starts.of(self._track)
-        run.hold_from = stretch.last_rank if stays_open else len(starts.ranks)
+        keyframes = Keyframes.of(self._track)
+        run.hold_from = stretch.last_rank if stays_open else len(keyframes.ranks)
         for sample in run.held.keys() & wanted:
             wanted.remove(sample)
             yield run.held[sample]
         # A careful run needs one packet more: a picture shown earlier would be stored right after.
         stop = min(max(stretch.last + 1 + run.careful, run.next + stays_open), run.stop)
         while run.next < stop:
-            for batch in self._batches(run.next, stop, reader, keyframes):
+            for batch in self._batches(run.next, stop, reader, key_packets):
                 if run.next == run.start and (
-                    sets := starts.configuration_before(run.start, batch[0], reader)
+                    sets := keyframes.configuration_before(run.start, batch[0], reader)
                 ):
                     batch[0] = memoryview(sets + batch[0])
                 packets = run.choose(batch, wanted)
@@ -138,9 +142,9 @@ class FrameReader:
             yield from run.drain(wanted)
 
     def _batches(
-        self, start: int, stop: int, reader: Reader, keyframes: dict[int, memoryview]
+        self, start: int, stop: int, reader: Reader, key_packets: dict[int, memoryview]
     ) -> Iterator[list[memoryview]]:
-        head = [keyframes.pop(start)] if start in keyframes else []
+        head = [key_packets.pop(start)] if start in key_packets else []
         began = time.perf_counter()
         for batch in read_batches(self._track.table, reader, start + len(head), stop):
             self.read_seconds += time.perf_counter() - began
@@ -150,16 +154,18 @@ class FrameReader:
             yield head
 
 
-def _plan(starts: Starts, samples: list[int], reader: Reader) -> tuple[list[_Stretch], dict[int, memoryview]]:
+def _plan(
+    keyframes: Keyframes, samples: list[int], reader: Reader
+) -> tuple[list[_Stretch], dict[int, memoryview]]:
     """The stretches to decode, in order, and the keyframes that were read to find them."""
-    found, keyframes = starts.find(samples, reader)
+    found, key_packets = keyframes.find(samples, reader)
     stretches: list[_Stretch] = []
-    for start, sample, rank in sorted(zip(found, samples, starts.ranks[samples].tolist(), strict=True)):
-        if stretches and start <= stretches[-1].last + 1 and start < starts.bounds(stretches[-1].start)[1]:
+    for start, sample, rank in sorted(zip(found, samples, keyframes.ranks[samples].tolist(), strict=True)):
+        if stretches and start <= stretches[-1].last + 1 and start < keyframes.bounds(stretches[-1].start)[1]:
             stretches[-1].extend(sample, rank, rank)
         else:
             stretches.append(_Stretch(start, sample, rank, rank))
-    return stretches, keyframes
+    return stretches, key_packets
 
 
 def _take_over(run: Run, stretches: list[_Stretch], wanted: set[int]) -> bool:

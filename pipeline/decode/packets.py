@@ -13,7 +13,6 @@ from sampletables.codecs import CODECS
 from sampletables.errors import DecodeError
 from sampletables.pipeline.decode.codec import make_packet, open_codec
 from sampletables.pipeline.decode.pcm import Floats
-from sampletables.preroll import preroll_start
 from sampletables.rows import Ints, run_starts, starts_of
 from sampletables.source import Reader
 from sampletables.track import Track
@@ -27,14 +26,14 @@ _DTYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl"
 def read_packets(track: Track, reader: Reader, start: int, out: Floats) -> None:
     """Fill `out` with the stored samples from `start` on. What no packet covers is left as it is."""
     first, last = (_packet_at(track, position) for position in (start, start + out.shape[1] - 1))
-    for begin, stop, floor in _stretches(track, first, last + 1):
+    for begin, stop, floor in _runs(track, first, last + 1):
         try:
-            _Stretch(track, reader, begin, stop, floor).decode_into(out, start, CODECS[track.codec].joins)
+            _PacketRun(track, reader, begin, stop, floor).decode_into(out, start, CODECS[track.codec].joins)
         except DecodeError:
             if not CODECS[track.codec].joins:
                 raise
             # Padding after one packet's sound derails the packets joined to it.
-            _Stretch(track, reader, begin, stop, floor).decode_into(out, start, False)
+            _PacketRun(track, reader, begin, stop, floor).decode_into(out, start, False)
 
 
 def _packet_at(track: Track, position: int) -> int:
@@ -47,7 +46,7 @@ def _packet_at(track: Track, position: int) -> int:
     return min(int(firsts[row]) + within, int(firsts[row + 1]) - 1, track.num_available - 1)
 
 
-def _stretches(track: Track, first: int, stop: int) -> Iterator[tuple[int, int, int]]:
+def _runs(track: Track, first: int, stop: int) -> Iterator[tuple[int, int, int]]:
     """Cut packets where a new decoder is due. Also give the packet before which none may pre-roll."""
     table, period = track.table, CODECS[track.codec].restart_packets
     floors = (
@@ -61,7 +60,7 @@ def _stretches(track: Track, first: int, stop: int) -> Iterator[tuple[int, int, 
         yield max(begin - begin % period, floor) if period else begin, end, floor
 
 
-class _Stretch:
+class _PacketRun:
     """Packets `first` to `stop`, through one decoder whose output is one unbroken stream."""
 
     def __init__(self, track: Track, reader: Reader, first: int, stop: int, floor: int) -> None:
@@ -70,7 +69,7 @@ class _Stretch:
         if len(track.table.entries) > 1:
             self._description = track.table.entries[track.table.cut_rows(first, first + 1).descriptions[0]]
         self._row = CODECS[self._description.codec]
-        self._preroll = preroll_start(track, first, floor)
+        self._preroll = track.preroll_start(first, floor)
         if self._row.delays:
             # Held-back samples come out with the next packet, so the pre-roll must be counted too.
             self._wanted, first = first, self._preroll
@@ -142,8 +141,9 @@ class _Stretch:
     def _decode(self, codec: Any, packets: Sequence[Buffer], first: int, stop: int, fifo: Any) -> None:
         try:
             for packet in packets:
-                for frame in codec.decode(make_packet(packet)) if packet else ():
-                    fifo.write(frame)
+                if packet:
+                    for frame in codec.decode(make_packet(packet)):
+                        fifo.write(frame)
                 first += 1
             if self._row.delays and stop == self._stop:
                 for frame in codec.decode(None):

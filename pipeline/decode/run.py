@@ -8,8 +8,8 @@ import av
 from sampletables.bitstream.nal import NalSyntax
 from sampletables.bitstream.pictures import syntax_at
 from sampletables.errors import DecodeError
+from sampletables.keyframes import Keyframes
 from sampletables.pipeline.decode.codec import make_packet
-from sampletables.starts import Starts
 from sampletables.track import Track
 
 _UNSPECIFIED_MATRIX, _RESERVED_MATRIX = 2, 3
@@ -21,22 +21,25 @@ _CAREFUL_DEPTH = 2
 class Run:
     """Packets carry their sample number as their pts, so that output is matched by identity."""
 
-    def __init__(self, track: Track, starts: Starts, start: int, first_rank: int, codec: Any) -> None:
-        self._place, self._ranks, self._sync, self._codec = track.place, starts.ranks, track.table.sync, codec
+    def __init__(self, track: Track, keyframes: Keyframes, start: int, first_rank: int, codec: Any) -> None:
+        self._place, self._codec = track.place, codec
+        self._ranks, self._sync = keyframes.ranks, track.table.sync
         self.syntax = syntax_at(track.table, start)
         self.start = self.next = start
-        self.stop = starts.bounds(start)[1]
+        self.stop = keyframes.bounds(start)[1]
         #: Pictures shown before this refer to what we have not decoded; they come out wrong or not at all.
-        self.first_rank = min(first_rank, int(starts.ranks[start])) if starts.is_exact(start) else first_rank
+        self.first_rank = first_rank
+        if keyframes.is_exact(start):
+            self.first_rank = min(first_rank, int(keyframes.ranks[start]))
         #: The table shows no reordering but the stream allows it: only the decoder can prove the table right.
-        self.careful = not starts.reorder_depth and self.syntax.may_reorder
-        codec.reorder_depth = _CAREFUL_DEPTH if self.careful else starts.reorder_depth
+        self.careful = not keyframes.reorder_depth and self.syntax.may_reorder
+        codec.reorder_depth = _CAREFUL_DEPTH if self.careful else keyframes.reorder_depth
         #: The rank of each picture that has gone in and not yet come out, by sample.
         self.pending: dict[int, int] = {}
         #: Pictures that came out before they were asked for, by sample.
         self.held: dict[int, Any] = {}
         #: The rank from which pictures are decoded and held, though not wanted yet.
-        self.hold_from = len(starts.ranks)
+        self.hold_from = len(keyframes.ranks)
 
     def choose(self, batch: list[memoryview], wanted: set[int]) -> list[tuple[int, int, Any]]:
         """Take the next samples' data, and return (sample, rank, packet) for those that must be decoded.

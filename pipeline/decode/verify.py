@@ -45,8 +45,9 @@ def verify_file(source: opening.MediaLike, *, deep: bool = False, limits: Limits
         if check := format_of(media).check:
             findings += check(media)
         skipped: list[str] = []
-        for track in media.tracks if deep else ():
-            findings += _check_content(media, track, skipped)
+        if deep:
+            for track in media.tracks:
+                findings += _check_content(media, track, skipped)
     except OSError as error:
         raise_if_outage(error)
         return Report(name, (Problem("unreadable", "file", error.strerror or str(error)),))

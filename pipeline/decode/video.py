@@ -5,23 +5,57 @@ import math
 import operator
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sampletables import opening
 from sampletables.errors import UnsupportedError
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.pipeline.decode.frames import FrameReader
-from sampletables.pipeline.decode.results import Frame, FrameBatch
 from sampletables.pipeline.decode.rgb import Pixels, displayed_size, thread_converter
 from sampletables.rows import Ints
 from sampletables.timeline import Seconds, as_seconds, slack_of
 
 # Iteration decodes a few frames at a time: a read has a fixed cost, which on a store is a request.
 _FRAMES_AHEAD, _PIXELS_AHEAD = 16, 1 << 24
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """`data` is uint8 RGB, (C, H, W)."""
+
+    data: Any
+    pts_seconds: float
+    duration_seconds: float
+
+
+@dataclass(frozen=True, eq=False)
+class FrameBatch:
+    """`data` is uint8 RGB, (N, C, H, W). Unless it is resized or turned, its channels lie last in memory."""
+
+    data: Any
+    pts_seconds: NDArray[np.float64]
+    duration_seconds: NDArray[np.float64]
+
+    def __len__(self) -> int:
+        return len(self.pts_seconds)
+
+    @overload
+    def __getitem__(self, key: int) -> Frame: ...
+    @overload
+    def __getitem__(self, key: slice) -> "FrameBatch": ...
+    def __getitem__(self, key: int | slice) -> "Frame | FrameBatch":
+        if isinstance(key, slice):
+            return FrameBatch(self.data[key], self.pts_seconds[key], self.duration_seconds[key])
+        return Frame(self.data[key], float(self.pts_seconds[key]), float(self.duration_seconds[key]))
+
+    def __iter__(self) -> Iterator[Frame]:
+        return (self[index] for index in range(len(self)))
 
 
 class VideoDecoder:

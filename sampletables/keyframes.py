@@ -17,7 +17,7 @@ _HEAD_BYTES = 4096
 _KEYFRAMES_SEARCHED = 64
 
 
-class Starts:
+class Keyframes:
     """What is known of one track's keyframes. All its decoders share one, on any thread."""
 
     def __init__(self, track: Track) -> None:
@@ -40,9 +40,9 @@ class Starts:
         self._configurations: dict[int, dict[tuple[int, int], bytes]] = {}
 
     @classmethod
-    def of(cls, track: Track) -> "Starts":
-        starts: Starts = track.memo.get("starts") or track.memo.setdefault("starts", cls(track))
-        return starts
+    def of(cls, track: Track) -> "Keyframes":
+        keyframes: Keyframes = track.memo.get("keyframes") or track.memo.setdefault("keyframes", cls(track))
+        return keyframes
 
     def bounds(self, sample: int) -> tuple[int, int]:
         """The stretch around `sample` that one decoder can run through."""
