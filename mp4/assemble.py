@@ -1,6 +1,5 @@
 """Making tracks from a user's own packets."""
 
-import struct
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -8,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from sampletables.codecs import CODECS, VIDEO_CODECS
 from sampletables.description import Description
-from sampletables.mp4.boxes import box, full_box
+from sampletables.mp4.boxes import box, build_fields, full_box
 from sampletables.mp4.entries import kind_of_entry, parse_entry
 from sampletables.mp4.esds import build_esds
 from sampletables.rows import starts_of
@@ -18,7 +17,6 @@ from sampletables.timeline import Edit
 from sampletables.track import Track
 
 _PCM_FORMS = {f"pcm_{form}{order}" for form in ("s16", "s24", "s32", "f32", "f64") for order in ("le", "be")}
-_SCREEN_DPI = 72 << 16
 
 
 def _configured(codec: str, config: bytes, is_video: bool) -> tuple[bytes, bytes]:
@@ -43,7 +41,7 @@ def video_entry(codec: str, width: int, height: int, config: bytes = b"") -> Des
     if not (0 < width < 2**16 and 0 < height < 2**16):
         raise ValueError(f"a picture of {width}x{height} does not fit a sample entry")
     fourcc, child = _configured(codec, config, True)
-    fields = struct.pack(">6xH16xHHII4xH32xHh", 1, width, height, _SCREEN_DPI, _SCREEN_DPI, 1, 24, -1)
+    fields = build_fields("video entry", width=width, height=height)
     return parse_entry(box(fourcc, fields, child), "video", "video_entry")
 
 
@@ -53,7 +51,9 @@ def audio_entry(codec: str, sample_rate: int, num_channels: int, config: bytes =
         raise ValueError(f"{num_channels} channels at {sample_rate} Hz do not fit a sample entry")
     fourcc, child = _configured(codec, config, False)
     fast = sample_rate >= 2**16
-    fields = struct.pack(">6xHH6xHH4xH2x", 1, fast, num_channels, 16, 1 if fast else sample_rate)
+    fields = build_fields(
+        "audio entry", version=int(fast), num_channels=num_channels, sample_rate=1 if fast else sample_rate
+    )
     rate_box = full_box(b"srat", 0, 0, sample_rate.to_bytes(4)) if fast else b""
     return parse_entry(box(fourcc, fields, child, rate_box), "audio", "audio_entry")
 

@@ -2,11 +2,13 @@
 
 import struct
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from sampletables import fields
 from sampletables.errors import MalformedError
 
 #: A box's type, then where it starts, where its body starts and where it ends.
@@ -125,6 +127,22 @@ def box_header(kind: bytes, body_bytes: int) -> bytes:
 
 def full_box(kind: bytes, version: int, flags: int, *parts: bytes) -> bytes:
     return box(kind, struct.pack(">I", version << 24 | flags), *parts)
+
+
+def build_fields(header: str, **values: Any) -> bytes:
+    """The bytes of a header, from the values of the fields that `header_fields.py` lists for it."""
+    return fields.build(_table(header), values)
+
+
+def parse_fields(header: str, body: bytes) -> tuple[fields.Values, bytes]:
+    return fields.parse(_table(header), body)
+
+
+@cache
+def _table(header: str) -> Any:
+    from sampletables.mp4.header_fields import FIELDS  # Opening a file must not wait for construct to load.
+
+    return FIELDS[header]
 
 
 def counted(*columns: ArrayLike, dtype: str = ">u4") -> bytes:

@@ -7,9 +7,8 @@ import numpy as np
 
 from sampletables.errors import MediaError, Problem
 from sampletables.media import Media
-from sampletables.mp4.boxes import body_of
-from sampletables.mp4.defaults import movie_boxes, track_boxes
-from sampletables.mp4.headers import stated_duration
+from sampletables.mp4.boxes import UINT32_MAX, body_of, parse_fields
+from sampletables.mp4.kept import movie_boxes, track_boxes
 from sampletables.mp4.moov_builder import header_seconds
 from sampletables.mp4.top_level import scan_top_level
 from sampletables.mp4.trak import table_end_ticks
@@ -19,6 +18,7 @@ from sampletables.track import Track
 
 # Muxers disagree by a frame or two on where a track ends.
 _DURATION_SLACK = Fraction(1, 4)
+_UNKNOWN_DURATIONS = (UINT32_MAX, 2**64 - 1)
 
 
 def check_tables(media: Media) -> list[Problem]:
@@ -61,8 +61,8 @@ def check_header_durations(media: Media) -> Iterator[Problem]:
             headers.append((f"track {track.id}", b"tkhd", boxes.trak, kept.timescale, fair))
             headers.append((f"track {track.id}", b"mdhd", boxes.mdia, track.timescale, fair))
     for place, kind, siblings, timescale, fair in headers:
-        stated = stated_duration(kind, body_of(siblings, kind))
-        if stated is not None and timescale and fair:
+        stated = parse_fields(kind.decode(), body_of(siblings, kind))[0]["duration"]
+        if stated not in _UNKNOWN_DURATIONS and timescale and fair:
             seconds = Fraction(stated, timescale)
             if not min(fair) - _DURATION_SLACK <= seconds <= max(fair) + _DURATION_SLACK:
                 message = (

@@ -1,16 +1,15 @@
 """Laying out a fragmented file: an empty `moov`, a `sidx`, and a `moof` and `mdat` per fragment."""
 
-import struct
 from collections.abc import Iterator
 from fractions import Fraction
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 
 from sampletables.errors import UnsupportedError
 from sampletables.media import Media
 from sampletables.mp4 import fragments as flags
-from sampletables.mp4.boxes import UINT32_MAX, box, box_header, full_box
+from sampletables.mp4.boxes import UINT32_MAX, box, box_header, build_fields
 from sampletables.mp4.copying import Ranges
 from sampletables.mp4.edits.tracks import side_tables_of
 from sampletables.mp4.moov_builder import build_moov, header_seconds, movie_timescale
@@ -30,6 +29,7 @@ from sampletables.track import Track
 
 _MAX_FRAGMENTS, _MAX_FRAGMENT_BYTES = 0xFFFF, 2**31 - 1
 _STARTS_WITH_ACCESS_POINT = 1 << 31
+_TFHD_FLAGS = flags.BASE_IS_MOOF | sum(flags.DEFAULT_FIELDS)
 
 
 def lay_out_fragments(media: Media, seconds: Fraction) -> tuple[bytes, Ranges]:
@@ -118,7 +118,8 @@ def _build_fragment_header(
             f"{media.name}: a fragment would hold {places[-1]:,} bytes; make the fragments shorter"
         )
     trafs = [_traf_parts(media.tracks[owner], first, rows, sides[owner]) for owner, first, rows in pieces]
-    mfhd, mdat = full_box(b"mfhd", 0, 0, number.to_bytes(4)), box_header(b"mdat", int(places[-1]))
+    mfhd = box(b"mfhd", build_fields("mfhd", version_and_flags=0, fragment_number=number))
+    mdat = box_header(b"mdat", int(places[-1]))
     data_start = 8 + len(mfhd) + sum(12 + len(before) + len(after) for before, after in trafs) + len(mdat)
     built = (
         box(b"traf", a, (data_start + int(at)).to_bytes(4), b)
@@ -132,40 +133,30 @@ def _traf_parts(track: Track, first: int, rows: Rows, side: SideTables) -> tuple
     check_range("duration", rows.durations, 0, UINT32_MAX)
     count = int(rows.sample_counts().sum())
     marks = np.where(rows.sync, flags.DEPENDS_ON_NONE, flags.NOT_SYNC | flags.DEPENDS_ON_OTHERS)
-    defaults = (rows.descriptions[0] + 1, rows.durations[0], rows.sizes[0], marks[-1])
     varies = [
-        (rows.durations != defaults[1]).any(),
-        (rows.sizes != defaults[2]).any(),
+        (rows.durations != rows.durations[0]).any(),
+        (rows.sizes != rows.sizes[0]).any(),
         (marks[1:] != marks[-1]).any(),
+        rows.composition_offsets.any(),
     ]
-    varies.append(rows.composition_offsets.any())
-    columns = [
-        column
-        for column, used in zip(
-            (rows.durations, rows.sizes, marks, rows.composition_offsets), varies, strict=True
-        )
-        if used
-    ]
-    run_flags = flags.HAS_OFFSET | sum(
-        flag for flag, used in zip(flags.SAMPLE_FIELDS, varies, strict=True) if used
-    )
+    columns = list(compress((rows.durations, rows.sizes, marks, rows.composition_offsets), varies))
+    run_flags = flags.HAS_OFFSET | sum(compress(flags.SAMPLE_FIELDS, varies))
     after = np.column_stack(columns).astype(">u4").tobytes() if columns else b""
     if marks[0] != marks[-1] and not varies[2]:
         run_flags, after = run_flags | flags.HAS_FIRST_FLAGS, int(marks[0]).to_bytes(4) + after
-    stated = (
-        flags.BASE_IS_MOOF
-        | flags.HAS_DESCRIPTION
-        | flags.DEFAULT_DURATION
-        | flags.DEFAULT_SIZE
-        | flags.DEFAULT_FLAGS
+    tfhd = build_fields(
+        "tfhd",
+        version_and_flags=_TFHD_FLAGS,
+        track_id=track.id,
+        description=rows.descriptions[0] + 1,
+        sample_duration=rows.durations[0],
+        sample_size=rows.sizes[0],
+        sample_flags=marks[-1],
     )
+    tfdt = build_fields("tfdt", version_and_flags=1 << 24, start_ticks=track.table.dts_of(first))
     signed = int(rows.composition_offsets.min() < 0)
-    before = (
-        full_box(b"tfhd", 0, stated, struct.pack(">5I", track.id, *defaults))
-        + full_box(b"tfdt", 1, 0, track.table.dts_of(first).to_bytes(8))
-        + box_header(b"trun", 12 + len(after))
-        + struct.pack(">II", signed << 24 | run_flags, count)
-    )
+    trun = build_fields("trun", version_and_flags=signed << 24 | run_flags, num_samples=count)
+    before = box(b"tfhd", tfhd) + box(b"tfdt", tfdt) + box_header(b"trun", len(trun) + 4 + len(after)) + trun
     return before, after + b"".join(build_columns(cut_side_tables(side, slice(first, first + count))))
 
 
@@ -181,10 +172,9 @@ def _build_empty_moov(media: Media, sides: list[SideTables]) -> bytes:
         for track, side in zip(media.tracks, sides, strict=True)
     ]
     duration = to_units(max(map(header_seconds, media.tracks)), movie_timescale(media))
-    defaults = (full_box(b"trex", 0, 0, struct.pack(">II12x", track.id, 1)) for track in media.tracks)
-    return build_moov(
-        media, stbls, box(b"mvex", full_box(b"mehd", 1, 0, min(duration, 2**64 - 1).to_bytes(8)), *defaults)
-    )
+    mehd = box(b"mehd", build_fields("mehd", version=1, duration=min(duration, 2**64 - 1)))
+    defaults = (box(b"trex", build_fields("trex", track_id=track.id)) for track in media.tracks)
+    return build_moov(media, stbls, box(b"mvex", mehd, *defaults))
 
 
 def _build_sidx(track: Track, cuts: Ints, sizes: list[int]) -> bytes:
@@ -204,10 +194,12 @@ def _build_sidx(track: Track, cuts: Ints, sizes: list[int]) -> bytes:
         * _STARTS_WITH_ACCESS_POINT
     )
     references = np.column_stack((sizes, np.diff(times), access)).astype(">u4").tobytes()
-    return full_box(
-        b"sidx",
-        1,
-        0,
-        struct.pack(">IIQ8x2xH", track.id, track.timescale, max(times[0], 0), len(sizes)),
-        references,
+    fields = build_fields(
+        "sidx",
+        version=1,
+        track_id=track.id,
+        timescale=track.timescale,
+        earliest_ticks=max(times[0], 0),
+        num_references=len(sizes),
     )
+    return box(b"sidx", fields, references)

@@ -21,8 +21,9 @@ from sampletables.rows import Ints, Rows, join_rows, starts_of
 from sampletables.source import Source
 from sampletables.table import SampleTable
 
-HAS_BASE, HAS_DESCRIPTION, DEFAULT_DURATION, DEFAULT_SIZE, DEFAULT_FLAGS = 1, 2, 8, 0x10, 0x20
-BASE_IS_MOOF = 0x20000
+HAS_BASE, BASE_IS_MOOF = 1, 0x20000
+#: The defaults that `tfhd` may state, in their order: description, duration, size, flags.
+DEFAULT_FIELDS = (2, 8, 0x10, 0x20)
 HAS_OFFSET, HAS_FIRST_FLAGS = 1, 4
 #: The per-sample fields of `trun`, in their order: duration, size, flags, composition offset.
 SAMPLE_FIELDS = (0x100, 0x200, 0x400, 0x800)
@@ -85,7 +86,7 @@ class Fragments:
         if flags & HAS_BASE:
             at, base = 16, struct.unpack_from(">Q", header, 8)[0]
         defaults = list(track.defaults)
-        for index, flag in enumerate((HAS_DESCRIPTION, DEFAULT_DURATION, DEFAULT_SIZE, DEFAULT_FLAGS)):
+        for index, flag in enumerate(DEFAULT_FIELDS):
             if flags & flag:
                 at, defaults[index] = at + 4, struct.unpack_from(">I", header, at)[0]
         first, data_end = track.count, base

@@ -1,8 +1,20 @@
-"""The boxes of a file that a rewrite carries over, held in `Media.container` and `Track.container`."""
+"""The boxes of a file that a rewrite carries over, held in `Media.container` and `Track.container`.
+
+A movie or a track that came from no file gets default ones.
+"""
 
 from typing import NamedTuple
 
-from sampletables.mp4.boxes import Kept, body_of, code
+from sampletables.errors import UnsupportedError
+from sampletables.media import Media
+from sampletables.mp4.boxes import Kept, body_of, build_fields, code, full_box
+from sampletables.track import Track
+
+_ONE = 1 << 16
+_ENABLED_AND_IN_MOVIE = 3
+_HANDLERS = {"video": b"vide", "audio": b"soun", "subtitle": b"sbtl"}
+_MEDIA_HEADERS = {"video": (b"vmhd", b"\0\0\0\1" + bytes(8)), "audio": (b"smhd", bytes(8))}
+SELF_CONTAINED = full_box(b"dref", 0, 0, (1).to_bytes(4), full_box(b"url ", 0, 1))
 
 
 class TrackBoxes(NamedTuple):
@@ -26,3 +38,47 @@ class MovieBoxes(NamedTuple):
     leading_metadata: int = 0
     #: Whether an edit has outdated the durations in the kept headers.
     edited: bool = False
+
+
+def movie_boxes(media: Media) -> MovieBoxes:
+    if media.format != "mp4":
+        raise UnsupportedError(
+            f"{media.name} is a {media.format.upper()} file; use sampletables.{media.format} for it"
+        )
+    if isinstance(media.container, MovieBoxes):
+        return media.container
+    mvhd = build_fields("mvhd", timescale=0, duration=0, next_track_id=0)
+    return MovieBoxes(b"isom\0\0\2\0isomiso2mp41", ((b"mvhd", mvhd),), 1000)
+
+
+def track_boxes(track: Track) -> TrackBoxes:
+    if isinstance(track.container, TrackBoxes):
+        return track.container
+    tkhd = build_fields("tkhd", flags=_ENABLED_AND_IN_MOVIE, track_id=0, duration=0) + build_fields(
+        "rest of tkhd",
+        volume=256 if track.kind == "audio" else 0,
+        matrix=_matrix(track),
+        width=track.description.width * _ONE,
+        height=track.description.height * _ONE,
+    )
+    mdhd = build_fields("mdhd", timescale=0, duration=0) + build_fields("rest of mdhd")
+    hdlr = bytes(8) + _HANDLERS.get(track.kind, b"meta") + bytes(13)
+    return TrackBoxes(
+        trak=((b"tkhd", tkhd), (b"mdia", b"")),
+        mdia=((b"mdhd", mdhd), (b"hdlr", hdlr), (b"minf", b"")),
+        minf=(
+            _MEDIA_HEADERS.get(track.kind, (b"nmhd", bytes(4))),
+            (b"dinf", SELF_CONTAINED),
+            (b"stbl", b""),
+        ),
+    )
+
+
+def _matrix(track: Track) -> list[int]:
+    """It turns the picture as the track's orientation says, and moves its corner back to the origin."""
+    width, height = track.description.width, track.description.height
+    transpose, flip_x, flip_y = track.orientation
+    x_sign, y_sign = -1 if flip_x else 1, -1 if flip_y else 1
+    a, b, c, d = (0, y_sign, x_sign, 0) if transpose else (x_sign, 0, 0, y_sign)
+    x, y = (-min(a, 0) * width - min(c, 0) * height, -min(b, 0) * width - min(d, 0) * height)
+    return [a * _ONE, b * _ONE, 0, c * _ONE, d * _ONE, 0, x * _ONE, y * _ONE, 1 << 30]

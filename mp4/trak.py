@@ -11,9 +11,8 @@ from sampletables.errors import MalformedError, Problem, UnsupportedError
 from sampletables.frames import end_of_pictures
 from sampletables.limits import Limits
 from sampletables.mp4.boxes import Children, walk
-from sampletables.mp4.defaults import SELF_CONTAINED
 from sampletables.mp4.fragments import Fragments
-from sampletables.mp4.kept import TrackBoxes
+from sampletables.mp4.kept import SELF_CONTAINED, TrackBoxes
 from sampletables.mp4.stbl import TableParser
 from sampletables.source import Reader
 from sampletables.table import SampleTable

@@ -8,10 +8,10 @@ from sampletables.atomic import StrPath, atomic_output
 from sampletables.media import Media, Metadata
 from sampletables.mp4.boxes import box, box_header
 from sampletables.mp4.copying import Progress, copy_ranges
-from sampletables.mp4.defaults import movie_boxes
 from sampletables.mp4.edits.tails import without_hidden_tails
 from sampletables.mp4.flat_layout import lay_out_flat
 from sampletables.mp4.fragment_layout import lay_out_fragments
+from sampletables.mp4.kept import movie_boxes
 from sampletables.mp4.storable import storable
 from sampletables.mp4.top_level import TRAILER
 from sampletables.source import BytesSource

@@ -1,6 +1,5 @@
 """The encodings that `Writer` offers: their `fmt ` chunks, and how arrays become their bytes."""
 
-import struct
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sampletables.wav.fmt import ALAW, EXTENSIBLE, FLOAT, GUID_TAIL, IMA_ADPCM, MS_ADPCM, MULAW, PCM
-from sampletables.wav.forms import ALL_ONES_32
+from sampletables.wav.forms import ALL_ONES_32, RIFF
 
 Array = NDArray[Any]
 
@@ -44,14 +43,24 @@ def build_fmt(encoding: str, sample_rate: int, num_channels: int) -> bytes:
     if bits == 4:
         block_bytes, block_samples, extra = _adpcm_blocks(tag, sample_rate, num_channels)
     elif num_channels > 2 or (tag == PCM and bits > 16):
-        extra = struct.pack("<HIH", bits, _CHANNEL_MASKS.get(num_channels, 0), tag) + GUID_TAIL
+        mask = _CHANNEL_MASKS.get(num_channels, 0)
+        extra = RIFF.build_fields(
+            "extensible", valid_bits=bits, channel_mask=mask, tag=tag, guid_tail=GUID_TAIL
+        )
         tag = EXTENSIBLE
     fastest = min(ALL_ONES_32 * block_samples // block_bytes, 2**31 - 1)
     if not 1 <= sample_rate <= fastest:
         raise ValueError(f"sample_rate is {sample_rate}, but this format allows 1 to {fastest}")
-    per_second = sample_rate * block_bytes // block_samples
-    body = struct.pack("<HHIIHH", tag, num_channels, sample_rate, per_second, block_bytes, bits)
-    return body if tag == PCM else body + struct.pack("<H", len(extra)) + extra
+    body = RIFF.build_fields(
+        "fmt ",
+        tag=tag,
+        num_channels=num_channels,
+        sample_rate=sample_rate,
+        bytes_per_second=sample_rate * block_bytes // block_samples,
+        block_align=block_bytes,
+        stored_bits=bits,
+    )
+    return body if tag == PCM else body + len(extra).to_bytes(2, "little") + extra
 
 
 def _adpcm_blocks(tag: int, sample_rate: int, num_channels: int) -> tuple[int, int, bytes]:
@@ -59,10 +68,10 @@ def _adpcm_blocks(tag: int, sample_rate: int, num_channels: int) -> tuple[int, i
     per_channel = 256 if sample_rate < 22050 else 512 if sample_rate < 44100 else 1024
     if tag == IMA_ADPCM:
         samples = 1 + (per_channel - 4) * 2
-        return per_channel * num_channels, samples, struct.pack("<H", samples)
+        return per_channel * num_channels, samples, RIFF.build_fields("ima_adpcm", block_samples=samples)
     samples = 2 + (per_channel - 7) * 2
-    weights = b"".join(struct.pack("<hh", *pair) for pair in MS_PREDICTORS)
-    return per_channel * num_channels, samples, struct.pack("<HH", samples, len(MS_PREDICTORS)) + weights
+    extra = RIFF.build_fields("ms_adpcm", block_samples=samples, predictors=MS_PREDICTORS)
+    return per_channel * num_channels, samples, extra
 
 
 def to_floats(samples: Array) -> Array:

@@ -1,13 +1,16 @@
 """The five spellings of a WAV file: their signatures, byte order and chunk headers."""
 
 import struct
-from typing import Literal, NamedTuple
+from functools import cache
+from typing import Any, Literal, NamedTuple
+
+from sampletables import fields
 
 ALL_ONES_32 = 2**32 - 1
 #: Most Wave64 ids are a four-character code followed by these bytes.
 WAVE64_SUFFIX = bytes.fromhex("f3acd3118cd100c04f8edb8a")
 WAVE64_RIFF = b"riff" + bytes.fromhex("2e91cf11a5d628db04c10000")
-#: The sizes of the file and of `data`, the count of audio samples, and the length of a table of other sizes.
+#: For reading: the sizes of the file and of `data`, the count of audio samples, and how many entries follow.
 DS64 = struct.Struct("<QQQI")
 DS64_ENTRY = struct.Struct("<4sQ")
 
@@ -41,6 +44,10 @@ class Form(NamedTuple):
         # All ones is no size: it means "unknown".
         return 2**63 if self.has_ds64 or self.size_bytes == 8 else ALL_ONES_32 - 1 + self.header_bytes
 
+    @property
+    def _all_ones(self) -> int:
+        return (1 << 8 * self.size_bytes) - 1
+
     def file_header(self, file_bytes: int) -> bytes:
         """What comes before the first chunk."""
         if self.id_bytes == 16:
@@ -70,10 +77,38 @@ class Form(NamedTuple):
 
     def number(self, value: int) -> bytes:
         """A size or count, as wide as this form's sizes."""
-        return min(value, (1 << 8 * self.size_bytes) - 1).to_bytes(self.size_bytes, self.byteorder)
+        return min(value, self._all_ones).to_bytes(self.size_bytes, self.byteorder)
 
     def chunk(self, id: str, body: bytes) -> bytes:
         return self.header(id, len(body)) + body + self.padding(len(body))
+
+    def fact(self, num_samples: int) -> bytes:
+        """The body of `fact`. A count that does not fit is all ones."""
+        return self.build_fields("fact", num_samples=min(num_samples, self._all_ones))
+
+    def ds64(self, file_bytes: int, audio_bytes: int, num_samples: int, num_entries: int = 0) -> bytes:
+        """The body of `ds64`, up to its entries."""
+        return self.build_fields(
+            "ds64",
+            riff_bytes=file_bytes - self.header_bytes,
+            data_bytes=audio_bytes,
+            num_samples=num_samples,
+            num_entries=num_entries,
+        )
+
+    def build_fields(self, header: str, **values: Any) -> bytes:
+        """The bytes of a header, from the values of the fields that `header_fields.py` lists for it."""
+        return fields.build(_table(self, header), values)
+
+    def parse_fields(self, header: str, body: bytes) -> tuple[fields.Values, bytes]:
+        return fields.parse(_table(self, header), body)
+
+
+@cache
+def _table(form: Form, header: str) -> Any:
+    from sampletables.wav.header_fields import fields_in  # Opening a file must not load construct.
+
+    return fields_in(form.order, form.size_bytes)[header]
 
 
 RIFF = Form("RIFF")

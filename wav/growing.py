@@ -47,7 +47,7 @@ class GrowingFile:
             return cls(file=file, form=RIFF, audio_offset=len(head), seekable=False)
         chunks = RIFF.chunk("JUNK", bytes(DS64.size)) + chunks
         fact_offset = RIFF.first_chunk + len(chunks) + RIFF.header_bytes if has_fact else None
-        chunks += (RIFF.chunk("fact", bytes(4)) if has_fact else b"") + RIFF.header("data", 0)
+        chunks += (RIFF.chunk("fact", RIFF.fact(0)) if has_fact else b"") + RIFF.header("data", 0)
         size, base = RIFF.first_chunk + len(chunks), file.tell()
         _write_all(file, RIFF.file_header(size) + chunks)
         return cls(
@@ -134,7 +134,7 @@ class GrowingFile:
         return self.form.audio_padding(audio_bytes, not self._has_tail) + self._tail_bytes(num_samples)
 
     def _tail_bytes(self, num_samples: int) -> bytes:
-        fact = self.form.chunk("fact", self.form.number(num_samples)) if self.fact_follows else b""
+        fact = self.form.chunk("fact", self.form.fact(num_samples)) if self.fact_follows else b""
         return fact + self.later_chunks + self.trailer
 
     def _tail_ending_at(self, end: int) -> Tail:
@@ -152,9 +152,9 @@ class GrowingFile:
         if form.has_ds64:
             # One write with the signature, so that no RF64 is ever without its `ds64`.
             head += form.header("ds64", self.ds64_bytes)
-            head += DS64.pack(end - form.header_bytes, self.audio_bytes, self.num_samples, 0)
+            head += form.ds64(end, self.audio_bytes, self.num_samples)
         if self.fact_offset is not None:
-            self.write_at(self.fact_offset, form.number(self.num_samples))
+            self.write_at(self.fact_offset, form.fact(self.num_samples))
         self.write_at(0, head)
         self.write_at(self.audio_offset - form.size_bytes, form.data_size(self.audio_bytes))
 

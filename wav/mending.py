@@ -1,6 +1,5 @@
 """Mend a WAV file's sizes and counts. No audio sample is changed."""
 
-import struct
 from dataclasses import replace
 
 from sampletables.errors import Problem
@@ -13,8 +12,6 @@ from sampletables.wav.container import Container, unpack
 from sampletables.wav.edits import with_audio
 from sampletables.wav.fmt import parse_fmt
 from sampletables.wav.storing import needs_fact
-
-_BYTE_RATE_AT = 8
 
 
 def repair(media: Media) -> Media:
@@ -56,10 +53,12 @@ def _with_all_audio(track: Track, container: Container, audio: Metadata) -> Trac
 
 def _with_true_block_align(track: Track, container: Container) -> Track:
     entry = track.description
-    raw = bytearray(entry.raw)
-    fields = (entry.block_bytes * entry.sample_rate % 2**32, entry.block_bytes)
-    struct.pack_into(container.form.order + "IH", raw, _BYTE_RATE_AT, *fields)
-    entries = (replace(entry, raw=bytes(raw)),)
+    fields, rest = container.form.parse_fields("fmt ", entry.raw)
+    fields.update(
+        block_align=entry.block_bytes, bytes_per_second=entry.block_bytes * entry.sample_rate % 2**32
+    )
+    raw = container.form.build_fields("fmt ", **fields) + rest
+    entries = (replace(entry, raw=raw[: len(entry.raw)]),)  # The oldest form ends before `stored_bits`.
     return replace(track, table=SampleTable.from_rows(track.table.rows, entries, limits=track.limits))
 
 

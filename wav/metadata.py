@@ -1,7 +1,6 @@
 """Keep metadata chunks true when the audio is cut or joined, and say what could not be kept."""
 
 import re
-import struct
 from collections.abc import Iterable, Sequence
 
 from sampletables.errors import printable
@@ -16,7 +15,7 @@ _WAVE64_MARKERS = "abf76256-392d-11d2-86c7-00c04f8edb8a"
 # These hold times or an editor's overview, in forms that we do not parse.
 _UNMOVED_IDS = ("axml", "r64m", "regn", "cart", "_PMX", "DGDA", "ovwf", _WAVE64_MARKERS)
 _FILLER_IDS = ("JUNK", "junk", "PAD ", "FLLR")
-_TIME_REFERENCE_AT = 338
+_TIME_REFERENCE_END = 346
 # iXML repeats the time reference, as a high and a low half, under these names.
 _IXML_TIMES = (
     (b"TIMESTAMP_SAMPLES_SINCE_MIDNIGHT_HI", b"TIMESTAMP_SAMPLES_SINCE_MIDNIGHT_LO"),
@@ -96,12 +95,11 @@ def _lost(cues: int, loops: int, where: str) -> list[str]:
 
 def _started_later(chunk: Metadata, form: Form, samples: int) -> Metadata:
     """The chunk with its time reference, which counts audio samples since midnight, advanced."""
-    if chunk.id == "bext" and chunk.size >= _TIME_REFERENCE_AT + 8:
-        body, halves = bytearray(chunk.data), struct.Struct(form.order + "II")
-        low, high = halves.unpack_from(body, _TIME_REFERENCE_AT)
-        high, low = divmod(((high << 32) + low + samples) % 2**64, 2**32)
-        halves.pack_into(body, _TIME_REFERENCE_AT, low, high)
-        return with_body(chunk, bytes(body))
+    if chunk.id == "bext" and chunk.size >= _TIME_REFERENCE_END:
+        fields, rest = form.parse_fields("bext", chunk.data)
+        time = (fields["time_reference_high"] << 32) + fields["time_reference_low"] + samples
+        fields["time_reference_high"], fields["time_reference_low"] = divmod(time % 2**64, 2**32)
+        return with_body(chunk, form.build_fields("bext", **fields) + rest)
     if chunk.id == "iXML":
         text = chunk.data
         for tags in _IXML_TIMES:

@@ -13,7 +13,7 @@ from sampletables.source import BytesSource, Source
 from sampletables.track import Track
 from sampletables.wav.container import Container, MetadataChunk, Position, kept_trailer, unpack
 from sampletables.wav.fmt import PCM, is_known, parse_fmt
-from sampletables.wav.forms import ALL_ONES_32, DS64, DS64_ENTRY, RF64, RIFF, Form
+from sampletables.wav.forms import ALL_ONES_32, DS64, RF64, RIFF, Form
 
 Progress = Callable[[int, int], object]
 _PROGRESS_BYTES = 64 << 20
@@ -78,7 +78,7 @@ def _file(form: Form, media: Media, audio: list[_Piece], audio_bytes: int) -> li
         placed[_position(chunk)] += _metadata_pieces(form, chunk)
     head = form.chunk("fmt ", track.description.raw)
     if container.fact is not None or needs_fact(track, container):
-        head += form.chunk("fact", form.number(track.num_samples))
+        head += form.chunk("fact", form.fact(track.num_samples))
     is_last = not placed[Position.AFTER_DATA] and kept_trailer(container, False) is None
     chunks = [
         *placed[Position.BEFORE_FMT],
@@ -110,10 +110,11 @@ def _file_header(form: Form, media: Media, chunk_bytes: int, audio_bytes: int) -
     file_bytes = form.first_chunk + chunk_bytes
     if not form.has_ds64:
         return form.file_header(file_bytes)
-    table = [DS64_ENTRY.pack(form.code(c.id), c.size) for c in media.metadata if c.size >= ALL_ONES_32]
-    file_bytes += form.header_bytes + DS64.size + len(table) * DS64_ENTRY.size
-    sizes = DS64.pack(file_bytes - form.header_bytes, audio_bytes, media.tracks[0].num_samples, len(table))
-    return form.file_header(file_bytes) + form.chunk("ds64", sizes + b"".join(table))
+    large = [chunk for chunk in media.metadata if chunk.size >= ALL_ONES_32]
+    entries = b"".join(form.build_fields("ds64 entry", id=form.code(c.id), size=c.size) for c in large)
+    file_bytes += form.header_bytes + DS64.size + len(entries)
+    sizes = form.ds64(file_bytes, audio_bytes, media.tracks[0].num_samples, len(large))
+    return form.file_header(file_bytes) + form.chunk("ds64", sizes + entries)
 
 
 def _literal(data: bytes) -> _Piece:

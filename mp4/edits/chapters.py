@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from sampletables.media import Media
 from sampletables.mp4.boxes import body_of, full_box, kept_in, rebuilt
-from sampletables.mp4.defaults import movie_boxes
+from sampletables.mp4.kept import movie_boxes
 from sampletables.timeline import to_units
 
 Chapter = tuple[Fraction, bytes]

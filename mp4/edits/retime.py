@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from sampletables.errors import MalformedError, UnsupportedError
 from sampletables.media import Media
-from sampletables.mp4.defaults import movie_boxes
 from sampletables.mp4.edits.levelling import with_level_edits
 from sampletables.mp4.edits.tracks import with_edit_list, with_track
 from sampletables.mp4.edits.trim import on_sample_grid, segments_from

@@ -8,8 +8,8 @@ import numpy as np
 
 from sampletables.errors import Problem, UnsupportedError
 from sampletables.media import Media
-from sampletables.mp4.defaults import movie_boxes, track_boxes
 from sampletables.mp4.gapless import without_gapless_tag
+from sampletables.mp4.kept import movie_boxes, track_boxes
 from sampletables.mp4.side_tables import (
     DISPENSABLE,
     SideTables,

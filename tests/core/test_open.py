@@ -50,7 +50,7 @@ def test_counting_reads_little_more_than_the_tables(name):
 def test_counting_imports_no_heavy_library():
     code = (
         f"import sys, sampletables as st; st.open({str(CONTROL)!r}).audio.num_samples;"
-        "print(*{'av', 'cupy', 'torch', 'pyarrow', 'obstore'} & set(sys.modules), end='')"
+        "print(*{'av', 'construct', 'cupy', 'torch', 'pyarrow', 'obstore'} & set(sys.modules), end='')"
     )
     assert subprocess.check_output([sys.executable, "-c", code]) == b""
 
