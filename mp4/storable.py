@@ -9,13 +9,8 @@ import numpy as np
 from sampletables.errors import MalformedError, UnsupportedError
 from sampletables.media import Media
 from sampletables.mp4.boxes import Kept, body_of, kept_in
-<<<<<<< HEAD
-from sampletables.mp4.defaults import movie_boxes, track_boxes
 from sampletables.mp4.edits.tracks import with_edit_list
-=======
-from sampletables.mp4.edits.tracks import shown_as
 from sampletables.mp4.kept import movie_boxes, track_boxes
->>>>>>> 54f238a (Declare the headers that we write as tables of fields)
 from sampletables.mp4.trak import table_end_ticks
 from sampletables.timeline import ZERO, place_edits
 from sampletables.track import Track

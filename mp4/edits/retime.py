@@ -14,6 +14,7 @@ from sampletables.media import Media
 from sampletables.mp4.edits.levelling import with_level_edits
 from sampletables.mp4.edits.tracks import with_edit_list, with_track
 from sampletables.mp4.edits.trim import on_sample_grid, segments_from
+from sampletables.mp4.kept import movie_boxes
 from sampletables.mp4.moov_builder import MAX_TIMESCALE
 from sampletables.packet_layout import rescale
 from sampletables.rows import Ints, starts_of
