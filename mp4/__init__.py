@@ -1,4 +1,8 @@
-"""MP4, MOV and 3GP files: sample table builders, edits and the writer."""
+"""MP4, MOV and 3GP files: the reader, the sample table builders, the edits and the writer.
+
+To follow a file in, start at `reader`, which leads to `trak` and `stbl`. To follow one out, start at
+`writer`, which leads to the layouts and builders. `edits` lies between them.
+"""
 
 from sampletables.mp4.assemble import audio_entry, track_from_packets, video_entry
 from sampletables.mp4.edits.concat import concat

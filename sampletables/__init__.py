@@ -1,4 +1,9 @@
-"""Count, rewrite and stream MP4 and WAV files from their sample tables."""
+"""Count, rewrite and stream MP4 and WAV files from their sample tables.
+
+This folder is the core. Start with `media`, `track` and `table`: a `Media` has `Track`s, and each has a
+`SampleTable` over a byte `source`. `frames` and `packet_layout` work out what a track presents, and
+`keyframes` where decoding starts. `formats` lists the file formats, and `opening` picks one.
+"""
 
 from sampletables import mp4, wav
 from sampletables.description import Color, Description, Orientation

@@ -11,7 +11,13 @@ _IN_BAND_FOURCCS = ("avc3", "avc4", "dvav", "hev1", "dvhe")
 
 
 class Orientation(NamedTuple):
-    """What to do to a stored picture to display it: transpose first, then flip."""
+    """What to do to a stored picture to display it: transpose first, then flip.
+
+    Attributes:
+        transpose: Whether to swap rows and columns.
+        flip_x: Whether to swap left and right.
+        flip_y: Whether to swap top and bottom.
+    """
 
     transpose: bool = False
     flip_x: bool = False
@@ -19,7 +25,14 @@ class Orientation(NamedTuple):
 
 
 class Color(NamedTuple):
-    """Code points of ITU-T H.273; 2 is "unspecified". Transfer 16 is PQ and 18 is HLG."""
+    """A video's colour tags, as code points of ITU-T H.273, in which 2 is "unspecified".
+
+    Attributes:
+        primaries: The colour primaries; 1 is BT.709 and 9 is BT.2020.
+        transfer: The transfer function; 16 is PQ and 18 is HLG.
+        matrix: The matrix between YUV and RGB.
+        full_range: Whether values use the full range, not the limited one; None if the file does not say.
+    """
 
     primaries: int = 2
     transfer: int = 2
@@ -29,7 +42,24 @@ class Color(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Description:
-    """One sample description. `raw` is the MP4 sample entry, or the body of a WAV's `fmt ` chunk."""
+    """What a decoder must know about a run of samples, whatever the container.
+
+    Attributes:
+        codec: FFmpeg's name for the codec, or the container's code for one that we do not know.
+        fourcc: The container's own code for the codec, such as "avc1". It may be empty.
+        raw: The description as the file stores it: an MP4 sample entry, or the body of a WAV's `fmt `
+            chunk.
+        extradata: The decoder's configuration, as FFmpeg takes it. For H.264 and HEVC, an `avcC` or `hvcC`
+            record means that packets have length prefixes; otherwise they have start codes.
+        width: The stored picture's width in pixels, before any rotation; 0 for sound.
+        height: Its height.
+        clean_aperture: The width, the height, and the centre's horizontal and vertical offset of the part
+            that is meant to be seen, or None. It is reported, not applied.
+        sample_rate: The audio samples per second that the header states. `Track.sample_rate` is the
+            decoder's, which HE-AAC can double.
+        num_channels: The channels that the header states.
+        bits_per_sample: The bits in one stored audio sample. It means little for a lossy codec.
+    """
 
     codec: str
     fourcc: str = ""
@@ -41,7 +71,6 @@ class Description:
     height: int = 0
     pixel_aspect: Fraction | None = None
     color: Color | None = None
-    #: Width, height, and the centre's horizontal and vertical offset.
     clean_aperture: tuple[Fraction, ...] | None = None
 
     sample_rate: int = 0

@@ -40,7 +40,14 @@ class DeviceError(RuntimeError):
 
 @dataclass(frozen=True)
 class Problem:
-    """Something wrong with a file. `code` is stable; `place` is a track, box or chunk."""
+    """Something wrong with a file.
+
+    Attributes:
+        code: The kind of problem, such as "truncated". Later releases keep these codes.
+        place: The track, box or chunk.
+        message: What was found, in words.
+        repairable: Whether `repair` mends it.
+    """
 
     code: str
     place: str

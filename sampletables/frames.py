@@ -94,6 +94,7 @@ class PresentedFrames:
 
     @lazy
     def samples(self) -> Ints:
+        """Each frame's sample number."""
         ranks, counts = np.array([(shot.rank, shot.count) for shot in self.shots], np.int64).reshape(-1, 2).T
         return self.order[ranges_of(ranks, counts)]
 

@@ -7,7 +7,18 @@ from sampletables.errors import LimitError
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """Pass to `open` or a decoder to raise a bound. Each is checked before allocating."""
+    """Bounds on what a file may make us allocate. Passing one raises `LimitError`, before the allocation.
+
+    To raise a bound, give `limits=Limits(...)` to `open`, a decoder, `Corpus.scan` or a `Loader`.
+
+    Attributes:
+        nesting: The depth of boxes inside boxes.
+        tracks: The tracks in a file.
+        moov_bytes: The size of `moov`, and of each `moof`.
+        table_rows: The rows of a file's tables. A run of PCM is one row.
+        side_pixels: A picture's width, and its height.
+        decoded_bytes: The size of what one call or one batch returns.
+    """
 
     nesting: int = 32
     tracks: int = 1024

@@ -13,7 +13,12 @@ from sampletables.track import Track
 
 @dataclass(frozen=True)
 class Metadata:
-    """A WAV chunk or top-level MP4 box that holds no samples. Its body is read when asked for."""
+    """A WAV chunk or top-level MP4 box that holds no samples.
+
+    Attributes:
+        id: Its type, such as "LIST" or "meta".
+        size: The size of its body, in bytes.
+    """
 
     id: str
     source: Source = field(repr=False)
@@ -22,22 +27,34 @@ class Metadata:
 
     @property
     def data(self) -> bytes:
+        """Its body, read from the file each time."""
         return self.source.read(self.offset, self.size)
 
 
 @dataclass(frozen=True, eq=False)
 class Media:
-    """A value: it holds no open file, and edits return a new one."""
+    """An opened or edited file. It is a value: it holds no open file, and edits return a new one.
+
+    Attributes:
+        tracks: The tracks, in the file's order.
+        name: The file's path or URL, with which messages begin.
+        format: "mp4" or "wav".
+        problems: What was found wrong on opening, though it did not stop the file from being read.
+        metadata: The chunks or top-level boxes that hold no samples.
+        notes: What the edits that made this value chose, changed or left out.
+        container: What the format's writer needs to store the file again. Leave it out for your own
+            tracks.
+
+    Raises:
+        MalformedError: Two tracks have the same id.
+    """
 
     tracks: Sequence[Track]
     name: str = field(default="<media>", kw_only=True)
-    #: "mp4" or "wav".
     format: str = field(default="mp4", kw_only=True)
     problems: tuple[Problem, ...] = field(default=(), kw_only=True)
     metadata: tuple[Metadata, ...] = field(default=(), kw_only=True, repr=False)
-    #: What the edits that made this value chose, changed or left out.
     notes: tuple[str, ...] = field(default=(), kw_only=True, repr=False)
-    #: What the container's writer needs to store the file again.
     container: Any = field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
@@ -70,6 +87,14 @@ class Media:
         return max((track.start + track.duration for track in self.tracks), default=ZERO)
 
     def track(self, id: int) -> Track:
+        """Find a track by its id.
+
+        Args:
+            id: The id that `sampletables info` shows, which is no index into `tracks`.
+
+        Raises:
+            UnsupportedError: No track has that id.
+        """
         for track in self.tracks:
             if track.id == id:
                 return track

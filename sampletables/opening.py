@@ -45,7 +45,22 @@ _SIGNATURES = (
 def open(source: MediaLike, *, limits: Limits = DEFAULT_LIMITS) -> Media:
     """Read the tables of an MP4 or WAV file, without decoding anything.
 
-    `source` is a path, a URL, a tar member (`shard.tar/name.mp4`), bytes or a binary file.
+    The format is told from the content, not the name. Damage that leaves the tables usable, such as a
+    truncated download, is listed in the result's `problems`.
+
+    Args:
+        source: A path, a URL, a tar member (`shard.tar/name.mp4`), bytes or a binary file. A `Media` is
+            returned as it is.
+        limits: Bounds on what the file may make us allocate.
+
+    Returns:
+        The file's tracks and metadata. It holds no open file.
+
+    Raises:
+        MalformedError: The file is empty, its header is damaged, or its tables contradict each other.
+        UnsupportedError: The file is of another format, or of a form that is not read.
+        LimitError: The file passes one of `limits`.
+        OSError: The file is missing or cannot be read. From a server, this may be a `StoreError`.
     """
     media = open_damaged(source, limits=limits)
     for problem in media.problems:
@@ -56,7 +71,19 @@ def open(source: MediaLike, *, limits: Limits = DEFAULT_LIMITS) -> Media:
 
 
 def open_damaged(source: MediaLike, *, limits: Limits = DEFAULT_LIMITS) -> Media:
-    """Like `open`, but tables that contradict each other are cut to agree. For verifying and repairing."""
+    """Open a file for verifying or repairing: tables that contradict each other are cut to agree.
+
+    Args:
+        source: Anything that `open` takes.
+        limits: Bounds on what the file may make us allocate.
+
+    Returns:
+        The file, with each contradiction listed in its `problems`.
+
+    Raises:
+        MediaError: As for `open`, but for those contradictions.
+        OSError: The file is missing or cannot be read.
+    """
     if isinstance(source, Media):
         return source
     source = as_source(source)

@@ -17,9 +17,25 @@ NO_SAMPLES: Ints = np.zeros(0, np.int64)
 
 
 class SampleTable:
-    """Read-only columns with one value per stored sample, in decode order. Times are in track ticks.
+    """Read-only numpy columns with one value for each stored sample, in decode order.
 
-    `descriptions` indexes `entries` from 0. `pts` is `dts + composition_offsets`, before the edit list.
+    A sample is one stored packet. Times are in the track's ticks, before its edit list is applied. In the
+    constructor, any column but `offsets` may be one value for all samples.
+
+    Attributes:
+        offsets: Where each sample starts in the file, in bytes.
+        sizes: Each sample's size, in bytes.
+        durations: The ticks from each sample's decode time to the next one's.
+        entries: The descriptions that the samples use.
+        composition_offsets: The ticks from each sample's decode time to its presentation time.
+        sync: Whether each sample is marked as a keyframe.
+        descriptions: Each sample's index into `entries`, from 0.
+        start_dts: The first sample's decode time.
+        dts: Each sample's decode time.
+        pts: Each sample's presentation time: `dts + composition_offsets`.
+
+    Raises:
+        MalformedError: A column has the wrong length, or a value that is not whole or is out of range.
     """
 
     rows: Rows
@@ -43,7 +59,6 @@ class SampleTable:
         descriptions: ArrayLike = 0,
         start_dts: int = 0,
     ) -> None:
-        """Any column but `offsets` may be one value for all samples. An inconsistent table is refused."""
         count = np.size(offsets)
         rows = Rows(
             _column("offsets", offsets, count, 0, 2**62),
@@ -78,7 +93,14 @@ class SampleTable:
         )
 
     def replace(self, **columns: Any) -> "SampleTable":
-        """A table of the same samples with some of the constructor's arguments changed."""
+        """Make a table of the same samples with some columns changed.
+
+        Args:
+            columns: Any of the constructor's arguments.
+
+        Raises:
+            MalformedError: The number of samples would change, or the constructor refuses a column.
+        """
         if np.size(columns.get("offsets", self.offsets)) != len(self):
             raise MalformedError(f"sample table: offsets must have one value for each of {len(self)} samples")
         names = (*Rows._fields[:-1], "entries", "start_dts")
@@ -122,6 +144,7 @@ class SampleTable:
 
     @property
     def total_bytes(self) -> int:
+        """The size of all the samples together."""
         return int(self.rows.times_count(self.rows.sizes).sum())
 
     def _per_sample(self, column: NDArray[_Item]) -> NDArray[_Item]:
@@ -188,7 +211,17 @@ class SampleTable:
         return row, 0 if self.rows.counts is None else sample - int(self.row_firsts[row])
 
     def byte_range(self, sample: int) -> tuple[int, int]:
-        """Where a sample starts and stops in the source."""
+        """Find a sample's bytes.
+
+        Args:
+            sample: Its number, from 0.
+
+        Returns:
+            Where it starts and stops in the file.
+
+        Raises:
+            IndexError: There is no such sample.
+        """
         row, within = self._locate(sample)
         size = int(self.rows.sizes[row])
         start = int(self.rows.offsets[row]) + within * size
@@ -211,13 +244,34 @@ class SampleTable:
         return samples
 
     def sample_at(self, ticks: int) -> int:
-        """The sample being decoded at `ticks`."""
+        """Find the sample that is being decoded at a time.
+
+        Args:
+            ticks: A decode time.
+
+        Returns:
+            The number of the last sample whose decode time is at or before it.
+
+        Raises:
+            IndexError: The time is outside the table.
+        """
         if not self.start_dts <= ticks < self.end_dts:
             raise IndexError(f"tick {ticks} is outside the table's {self.start_dts} to {self.end_dts}")
         return int(self.samples_at(np.array([ticks]))[0])
 
     def needed_for(self, sample: int) -> range:
-        """The samples to decode for the picture in `sample`. A leading picture needs the GOP before."""
+        """Find the samples to decode for one picture, as far as the table tells.
+
+        Args:
+            sample: The number of the sample that holds the picture.
+
+        Returns:
+            The samples from a keyframe up to and including it. A picture that is shown before its own
+            keyframe needs the keyframe before that.
+
+        Raises:
+            IndexError: There is no such sample.
+        """
         self._locate(sample)
         points = self.entry_points
         index = int(points.searchsorted(sample, "right")) - 1

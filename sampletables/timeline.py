@@ -63,9 +63,13 @@ def resampled_count(count: int, from_rate: int, to_rate: int) -> int:
 
 
 class Edit(NamedTuple):
-    """Show the track for `duration` seconds from `start_ticks` on; a start of None is a gap.
+    """An entry of an edit list: show the track for `duration` seconds from `start_ticks` on.
 
-    `rate` is kept for rewriting. As in FFmpeg, it does not change what is presented.
+    Attributes:
+        start_ticks: Where to start, in the track's ticks. None makes the edit a gap.
+        duration: How long the edit lasts, in seconds.
+        rate: The stated speed. It is kept for rewriting, but as in FFmpeg it does not change what is
+            presented.
     """
 
     start_ticks: int | None

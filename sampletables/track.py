@@ -39,7 +39,20 @@ class _OtherKind(UnsupportedError, AttributeError):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Track:
-    """`kind` is "video", "audio", "subtitle" or "data". Counts and times are of what is presented."""
+    """One stream of a file. Its counts and times are of what a player presents, with the edit list applied.
+
+    Asking for what only another kind has, such as `num_frames` of audio, raises an `UnsupportedError` that
+    is also an `AttributeError`.
+
+    Attributes:
+        id: The track's number in its file.
+        kind: "video", "audio", "subtitle" or "data".
+        timescale: The ticks per second of its table and edits.
+        table: Every stored sample, presented or not.
+        edits: The edit list, which may be empty.
+        enabled: Whether the file marks the track as one to play.
+        orientation: How its pictures are turned or mirrored for display.
+    """
 
     id: int
     kind: str
@@ -84,6 +97,7 @@ class Track:
 
     @property
     def encrypted(self) -> bool:
+        """Whether any sample is encrypted. Such a track is counted, but not decoded or rewritten."""
         return any(entry.encrypted for entry in self.table.entries)
 
     @lazy
@@ -128,6 +142,11 @@ class Track:
 
     @lazy
     def frames(self) -> PresentedFrames:
+        """Which sample each presented frame is, and when it is shown.
+
+        It has the arrays `samples` and `seconds`, and the methods `time_of(index)`, `index_at(seconds)`
+        and `starting_in(start, stop)`.
+        """
         self._require("video", "frames")
         decodable = pictures.decodable_samples(self.table, self.source, self.num_available)
         break_ties = partial(pictures.break_ties, self.table, self.source)
@@ -137,21 +156,23 @@ class Track:
 
     @property
     def num_frames(self) -> int:
+        """The number of presented frames, which is the number that a decoder returns."""
         return len(self.frames)
 
     @property
     def frame_rate(self) -> Fraction:
-        """The average over the presented frames."""
+        """Frames per second, averaged over the presented frames."""
         return self.num_frames / self.duration if self.duration else ZERO
 
     @property
     def width(self) -> int:
-        """As displayed: after rotation, but with no regard to the pixel aspect."""
+        """The displayed width in pixels: after rotation, but with no regard to the pixel aspect."""
         self._require("video", "a size")
         return self.description.height if self.orientation.transpose else self.description.width
 
     @property
     def height(self) -> int:
+        """The displayed height in pixels, after rotation."""
         self._require("video", "a size")
         return self.description.width if self.orientation.transpose else self.description.height
 
@@ -173,7 +194,7 @@ class Track:
 
     @property
     def hdr_transfer(self) -> str | None:
-        """ "pq", "hlg" or None. Frames are not tone-mapped."""
+        """The HDR transfer function, "pq" or "hlg", or None. Frames are not tone-mapped."""
         return {16: "pq", 18: "hlg"}.get(self.color.transfer)
 
     @lazy
@@ -188,10 +209,12 @@ class Track:
 
     @property
     def sample_rate(self) -> int:
+        """The audio samples per second that the decoder puts out."""
         return self.sound.sample_rate
 
     @property
     def num_channels(self) -> int:
+        """The channels that the decoder puts out."""
         return self.sound.num_channels
 
     @lazy
@@ -212,7 +235,7 @@ class Track:
 
     @property
     def num_samples(self) -> int:
-        """Presented audio samples per channel."""
+        """The presented audio samples in each channel, which is the number that a decoder returns."""
         spans = self.spans
         return spans[-1].first + spans[-1].count if spans else 0
 

@@ -36,9 +36,21 @@ _IN_BAND_TWINS = {"avc1": "avc3", "hvc1": "hev1"}
 
 
 def concat(parts: Iterable[Media]) -> Media:
-    """Play `parts` one after another. Each lasts from its first instant to its last.
+    """Join files end to end, with no gap, drift or re-encoding.
 
-    The first gives the metadata. Tracks are paired by kind, in order. Priming and padding stay hidden.
+    Each part lasts from its first instant to its last. Tracks are paired by kind, in order, and audio
+    priming and padding stay hidden.
+
+    Args:
+        parts: MP4 files, opened or edited. The first gives the metadata.
+
+    Returns:
+        The joined file, for `write`.
+
+    Raises:
+        ValueError: There are no parts.
+        UnsupportedError: The parts differ in their tracks, codec, orientation, sample rate or channels, or
+            one is encrypted or starts inside an open GOP of H.264.
     """
     parts = list(parts)
     if not parts:

@@ -15,9 +15,18 @@ from sampletables.track import Track
 
 
 def repair(media: Media) -> Media:
-    """Mend what can be mended. The result's `notes` say what changed, and its `problems` what could not.
+    """Mend keyframe flags, picture order, truncation and header durations from the file's own content.
 
-    Open the file with `sampletables.open_damaged`, since `open` refuses tables that contradict each other.
+    Args:
+        media: An MP4 file. Open it with `open_damaged`, since `open` refuses tables that contradict each
+            other.
+
+    Returns:
+        The mended file, for `write`. Its `notes` say what changed, and its `problems` what could not be
+        mended.
+
+    Raises:
+        UnsupportedError: The file is not MP4.
     """
     found = [*media.problems, *check_tables(media)]
     notes = [f"{problem}; corrected" for problem in check_header_durations(media)]

@@ -33,11 +33,24 @@ def retime(
     offset: Seconds | None = None,
     track: int | None = None,
 ) -> Media:
-    """Retime one track: the one with id `track`, else the video, else the only one.
+    """Change when one track's samples are shown. The other tracks stay as they are.
 
-    `fps` sets a constant rate, exactly ("30000/1001"). `timestamps` gives each presented frame's start in
-    seconds. `timescale` sets the ticks per second. `offset` delays the track; what a negative one moves
-    before time 0 is hidden.
+    Args:
+        media: An MP4 file, opened or edited.
+        fps: A constant frame rate, exactly, such as 25 or "30000/1001".
+        timestamps: Each presented frame's start in seconds. One more gives the last frame's end.
+        timescale: The new ticks per second.
+        offset: Seconds by which to delay the track. What a negative one moves before time 0 is hidden.
+        track: The track's id. The default is the video, or else the only track.
+
+    Returns:
+        The retimed file, for `write`.
+
+    Raises:
+        ValueError: Both `fps` and `timestamps` are given, a value is out of range, the timestamps do not
+            rise or do not match the frames, or the offset leaves nothing.
+        UnsupportedError: There is no such track, the timescale is too coarse to present the same, or
+            timestamps are given for a track of several edits.
     """
     movie_boxes(media)
     if fps is not None and timestamps is not None:
@@ -61,7 +74,21 @@ def replace_columns(
     durations: ArrayLike | None = None,
     sync: ArrayLike | None = None,
 ) -> Media:
-    """Replace columns of one track's table. The same frames stay presented, in the same order."""
+    """Replace columns of one track's table. The same frames stay presented, in the same order.
+
+    Args:
+        media: An MP4 file, opened or edited.
+        track: The track's id. The default is the video, or else the only track.
+        durations: Each sample's duration in ticks, or one for all. For video they run in display order.
+        sync: Whether each sample is a keyframe, or one value for all.
+
+    Returns:
+        The changed file, for `write`.
+
+    Raises:
+        MalformedError: A column does not fit the table, or no keyframe would be left.
+        UnsupportedError: There is no such track.
+    """
     chosen = _chosen(media, track)
     if sync is not None:
         chosen = dataclasses.replace(chosen, table=chosen.table.replace(sync=sync))

@@ -50,7 +50,20 @@ def with_track(media: Media, track: Track, *notes: str) -> Media:
 
 
 def select_tracks(media: Media, *, keep: Iterable[int] | None = None, drop: Iterable[int] = ()) -> Media:
-    """Keep only the tracks with ids in `keep`, if given, less those in `drop`."""
+    """Keep some of a file's tracks.
+
+    Args:
+        media: An MP4 file, opened or edited.
+        keep: The ids of the tracks to keep. The default is all of them.
+        drop: The ids of tracks to leave out, even if `keep` has them.
+
+    Returns:
+        The file with those tracks, for `write`.
+
+    Raises:
+        ValueError: No track would be left.
+        UnsupportedError: An id is not that of a track.
+    """
     kept = {track.id for track in (media.tracks if keep is None else map(media.track, keep))}
     kept -= {media.track(id).id for id in drop}
     if not kept:

@@ -20,10 +20,24 @@ from sampletables.track import Track
 
 
 def trim(media: Media, start: Seconds = 0, end: Seconds | None = None, *, keyframes: bool = False) -> Media:
-    """Keep the frames that start from `start` to `end` seconds and the sound between, exactly.
+    """Cut every track to a range of time, exactly and with no re-encoding.
 
-    Samples that are needed only to decode those are kept, and hidden by the edit list. `keyframes`
-    widens the range until no picture need be hidden; the result's `notes` give the range chosen.
+    It keeps the frames that start in the range, and the sound in it. Samples that are needed only to
+    decode those are kept too, and hidden by the edit list.
+
+    Args:
+        media: An MP4 file, opened or edited.
+        start: Where the range starts, in seconds.
+        end: Where it ends, not included. The default is the end of the file.
+        keyframes: Whether to widen the range until no picture need be hidden, for players that ignore edit
+            lists. The result's `notes` give the range chosen.
+
+    Returns:
+        The cut file, for `write`.
+
+    Raises:
+        ValueError: The range is empty, starts before 0 or lies past the end.
+        UnsupportedError: The file is not MP4, a track is encrypted, or no keyframe cut is possible.
     """
     tracks, notes = editable_tracks(media)
     low, high = as_seconds(start), media.duration if end is None else as_seconds(end)

@@ -28,7 +28,14 @@ _SIGNALS_PER_CALL = 64
 
 @dataclass(frozen=True, eq=False)
 class AudioSamples:
-    """`data` is float32, (channels, samples); `pts_seconds` is when the first of them plays."""
+    """A stretch of sound, with its time. The names and layout are torchcodec's.
+
+    Attributes:
+        data: float32, (channels, samples).
+        pts_seconds: When the first sample plays.
+        duration_seconds: How long they last.
+        sample_rate: Samples per second.
+    """
 
     data: NDArray[np.float32]
     pts_seconds: float
@@ -39,7 +46,27 @@ class AudioSamples:
 class AudioDecoder:
     """The presented sound of one audio track, as float32.
 
-    Sample `i` plays at `track.start + i / sample_rate`. `track` is an id; the default is `media.audio`.
+    `len(decoder)` counts the samples, and sample `i` plays at `track.start + i / sample_rate`. A read
+    returns `AudioSamples`, which has `data` as (channels, samples), `pts_seconds`, `duration_seconds` and
+    `sample_rate`. It raises `DecodeError` if the packets that it needs are damaged.
+
+    Args:
+        source: Anything that `open` takes, or a `Media`.
+        sample_rate: The rate to resample to. The default is the track's.
+        num_channels: The channels to mix to. The default is the track's.
+        track: The track's id. The default is `media.audio`.
+        limits: Bounds on the file, and on what one call returns.
+
+    Attributes:
+        track: The `Track` that is decoded.
+        sample_rate: The samples per second of the output.
+        num_channels: The channels of the output.
+
+    Raises:
+        UnsupportedError: There is no such audio track, or it is encrypted, changes its form or is in a
+            codec that is not decoded.
+        ValueError: The rate or channels are not a whole number above 0, or there is no standard mix to
+            that many channels.
     """
 
     def __init__(
@@ -80,10 +107,19 @@ class AudioDecoder:
         return self._count
 
     def get_all_samples(self) -> AudioSamples:
+        """Decode the whole track."""
         return self.get_samples(0, self._count)
 
     def get_samples(self, start: SupportsIndex = 0, stop: SupportsIndex | None = None) -> AudioSamples:
-        """`get_all_samples().data[:, start:stop]`, decoding only what that needs."""
+        """Decode `get_all_samples().data[:, start:stop]`, from only the packets that it needs.
+
+        Args:
+            start: The first sample's index, at the output's rate. It may be negative.
+            stop: The index to stop before. The default is the end.
+
+        Raises:
+            ValueError: The range ends before it starts.
+        """
         if stop is not None and 0 <= operator.index(stop) < operator.index(start):
             raise ValueError(f"the range ends at sample {stop}, before it starts at {start}")
         start, stop, _ = slice(start, stop).indices(self._count)
@@ -99,7 +135,18 @@ class AudioDecoder:
     def get_samples_played_in_range(
         self, start_seconds: Seconds = 0, stop_seconds: Seconds | None = None
     ) -> AudioSamples:
-        """The samples of the half-open range, as far as the track reaches; see the result's `pts_seconds`."""
+        """Decode the samples of a range of time, as far as the track reaches.
+
+        Args:
+            start_seconds: Where the range starts, on the file's timeline.
+            stop_seconds: Where it ends, not included. The default is the end.
+
+        Returns:
+            The sound, whose `pts_seconds` says where it really begins.
+
+        Raises:
+            ValueError: The range ends before it starts.
+        """
         start = as_seconds(start_seconds)
         stop = None if stop_seconds is None or stop_seconds == math.inf else as_seconds(stop_seconds)
         if stop is not None and stop < start:

@@ -27,7 +27,13 @@ _FRAMES_AHEAD, _PIXELS_AHEAD = 16, 1 << 24
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """`data` is uint8 RGB, (C, H, W)."""
+    """One picture, with its time. The names and layout are torchcodec's.
+
+    Attributes:
+        data: uint8 RGB, (C, H, W).
+        pts_seconds: When it is first shown.
+        duration_seconds: How long it is shown.
+    """
 
     data: Any
     pts_seconds: float
@@ -36,7 +42,13 @@ class Frame:
 
 @dataclass(frozen=True, eq=False)
 class FrameBatch:
-    """`data` is uint8 RGB, (N, C, H, W). Unless it is resized or turned, its channels lie last in memory."""
+    """Several pictures, with their times. An index gives a `Frame`, and a slice another batch.
+
+    Attributes:
+        data: uint8 RGB, (N, C, H, W). Unless it is resized or turned, its channels lie last in memory.
+        pts_seconds: When each is first shown.
+        duration_seconds: How long each is shown.
+    """
 
     data: Any
     pts_seconds: NDArray[np.float64]
@@ -61,7 +73,27 @@ class FrameBatch:
 class VideoDecoder:
     """The presented frames of one video track, upright and in RGB.
 
-    `size` is (height, width). `track` is an id; the default is `media.video`.
+    `len(decoder)` counts them. Indexing, slicing and iterating give the pixels alone, as uint8 (C, H, W)
+    or (N, C, H, W). The methods also give times: a `Frame` or a `FrameBatch` has `data`, `pts_seconds` and
+    `duration_seconds`. Any read raises `DecodeError` if the packets that it needs are damaged.
+
+    Args:
+        source: Anything that `open` takes, or a `Media`.
+        size: The (height, width) to resize to, with no regard to the aspect. The default is the displayed
+            size.
+        track: The track's id. The default is `media.video`.
+        limits: Bounds on the file, and on what one call returns.
+        device: "cpu" for numpy arrays, or "cuda" or "cuda:N" for CuPy arrays.
+        decoder: On a GPU, "nvdec" insists on the hardware decoder and "cpu" avoids it; "auto" chooses.
+
+    Attributes:
+        track: The `Track` that is decoded.
+
+    Raises:
+        UnsupportedError: There is no such video track, or it is encrypted or in a codec that is not
+            decoded.
+        ValueError: `size`, `device` or `decoder` is impossible.
+        DeviceError: The GPU cannot be used.
     """
 
     def __init__(
@@ -133,10 +165,25 @@ class VideoDecoder:
         return dict(self._backend.stats.fallbacks) if self._backend else {}
 
     def get_frame_at(self, index: SupportsIndex) -> Frame:
+        """Decode one frame, by its index.
+
+        Args:
+            index: From 0, or negative to count from the end.
+
+        Raises:
+            IndexError: There is no such frame.
+        """
         return self.get_frames_at([index])[0]
 
     def get_frames_at(self, indices: Iterable[SupportsIndex]) -> FrameBatch:
-        """Frames in the order asked for. Indices may repeat or be negative."""
+        """Decode frames by their indices, each packet once.
+
+        Args:
+            indices: In any order, which the result keeps. They may repeat or be negative.
+
+        Raises:
+            IndexError: An index is outside the track.
+        """
         chosen = self._checked(indices)
         seconds, following = self.track.frames.seconds, np.minimum(chosen + 1, len(self) - 1)
         ends = np.where(chosen < following, seconds[following], float(self.track.frames.end))
@@ -145,14 +192,35 @@ class VideoDecoder:
     def get_frames_in_range(
         self, start: SupportsIndex, stop: SupportsIndex, step: SupportsIndex = 1
     ) -> FrameBatch:
-        """The frames of `self[start:stop:step]`, with their times."""
+        """Decode the frames of `self[start:stop:step]`, with their times.
+
+        Args:
+            start: The first frame's index.
+            stop: The index to stop before. As in a slice, it may lie past the end.
+            step: The distance between frames.
+        """
         return self.get_frames_at(range(len(self))[start:stop:step])
 
     def get_frame_played_at(self, seconds: Seconds) -> Frame:
+        """Decode the frame that is on screen at a time.
+
+        Args:
+            seconds: A time on the file's timeline.
+
+        Raises:
+            IndexError: The time is before the first frame or after the last.
+        """
         return self.get_frames_played_at([seconds])[0]
 
     def get_frames_played_at(self, seconds: Iterable[Seconds]) -> FrameBatch:
-        """The frame on screen at each time."""
+        """Decode the frame that is on screen at each of several times.
+
+        Args:
+            seconds: Times on the file's timeline, in any order, which the result keeps.
+
+        Raises:
+            IndexError: A time is before the first frame or after the last.
+        """
         frames, indices = self.track.frames, []
         for time in seconds:
             # As floats, so that the first frame's own `pts_seconds` counts as inside.
@@ -166,7 +234,15 @@ class VideoDecoder:
         return self.get_frames_at(indices)
 
     def get_frames_played_in_range(self, start_seconds: Seconds, stop_seconds: Seconds) -> FrameBatch:
-        """The frames on screen at any time in the half-open range, as far as the track reaches."""
+        """Decode the frames that are on screen at any time in a range, as far as the track reaches.
+
+        Args:
+            start_seconds: Where the range starts.
+            stop_seconds: Where it ends, not included. It may be `math.inf`.
+
+        Raises:
+            ValueError: The range ends before it starts.
+        """
         if stop_seconds == math.inf:
             stop_seconds = max(self.track.frames.end, as_seconds(start_seconds))
         start, stop = as_seconds(start_seconds), as_seconds(stop_seconds)

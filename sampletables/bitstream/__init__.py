@@ -1,4 +1,8 @@
-"""Reading codec headers without a decoder."""
+"""Reading codec headers without a decoder: keyframes, picture order and the lengths of audio packets.
+
+Start with `syntax.Syntax`, the questions that can be put to a video packet; `syntax_for` picks the
+subclass that answers them for a codec. `pictures` puts them to a whole table.
+"""
 
 from functools import lru_cache
 
