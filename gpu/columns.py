@@ -14,11 +14,11 @@ from sampletables.gpu.handover import Pending
 from sampletables.gpu.pictures import Framing, Levels
 from sampletables.gpu.session import Session
 from sampletables.pipeline.decode.frames import FrameReader
-from sampletables.pipeline.loader.batch import Bools
 from sampletables.pipeline.loader.columns import Column
 from sampletables.pipeline.streams.stats import Meter
 from sampletables.pipeline.streams.step_context import StepContext
 from sampletables.pipeline.streams.video_stream import VideoStream, decode_clip
+from sampletables.rows import Bools
 from sampletables.track import Track
 
 

@@ -12,12 +12,12 @@ from sampletables.gpu.runtime import Bytes, Queued
 from sampletables.gpu.session import Session
 from sampletables.gpu.sound_arguments import FLOAT32, SOUND, Encoding, sound_record
 from sampletables.pipeline.decode.remix import mix_matrix
-from sampletables.pipeline.loader.batch import Bools
 from sampletables.pipeline.streams.audio import AudioStream, Window
 from sampletables.pipeline.streams.logmel import MelBank
 from sampletables.pipeline.streams.stats import Meter
 from sampletables.pipeline.streams.step_context import StepContext
 from sampletables.pipeline.streams.transforms import Context
+from sampletables.rows import Bools
 
 
 class _Sound(NamedTuple):

@@ -9,7 +9,7 @@ import json
 import numpy as np
 from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
+from sampletables.rows import Ints
 
 
 def derive_key(*parts: int | str) -> int:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
+Floats = NDArray[np.float32]
 
 
 def starts_of(lengths: NDArray[np.integer[Any]], first: int = 0) -> Ints:

@@ -22,8 +22,7 @@ from sampletables.pipeline.corpus.cuts import (
     with_times,
 )
 from sampletables.pipeline.corpus.stamp import changed
-from sampletables.pipeline.hashing import Ints
-from sampletables.rows import span_of, starts_of
+from sampletables.rows import Ints, span_of, starts_of
 
 MAX_CLIPS = 200_000_000
 # Clips are made this many at a time, so that only the result grows with their number.

@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from sampletables.pipeline.hashing import Ints
-from sampletables.rows import span_of, starts_of
+from sampletables.rows import Ints, span_of, starts_of
 
 _SLICE_ROWS = 1 << 18
 # Reading one value maps up to 2 MB around it, so a large index is let go after this many values.

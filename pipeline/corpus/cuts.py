@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from sampletables.pipeline.corpus.columns import Numbers, Slice
 from sampletables.pipeline.corpus.schema import with_column
-from sampletables.pipeline.hashing import Ints
+from sampletables.rows import Ints
 from sampletables.track import Track
 
 Times = NDArray[np.float64]

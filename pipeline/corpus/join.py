@@ -21,7 +21,7 @@ from sampletables.pipeline.corpus.manifest import (
     tidy,
 )
 from sampletables.pipeline.corpus.paths import rebased, suffix_of
-from sampletables.pipeline.hashing import Ints
+from sampletables.rows import Ints
 from sampletables.stores.locations import shard_splits
 
 

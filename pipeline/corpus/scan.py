@@ -34,8 +34,8 @@ from sampletables.pipeline.corpus.shards import as_text, probe_shard
 from sampletables.pipeline.corpus.sources import Entry, Scannable, find, sources_of, warn_if_empty
 from sampletables.pipeline.corpus.stamp import Stamp
 from sampletables.pipeline.corpus.text import storable
-from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.settings import require_positive
+from sampletables.rows import Ints
 from sampletables.stores.locations import as_location, is_shard
 from sampletables.stores.resolve import exists
 

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from sampletables.pipeline.corpus import schema
 from sampletables.pipeline.corpus.catalog import DERIVED, Catalog
 from sampletables.pipeline.corpus.paths import common_root, prefixed, rebased
-from sampletables.pipeline.hashing import Ints, derive_key
+from sampletables.pipeline.hashing import derive_key
+from sampletables.rows import Ints
 
 
 def select(catalog: Catalog, ids: Ints) -> Catalog:

@@ -17,8 +17,9 @@ from sampletables.errors import UnsupportedError
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.pipeline.decode.codec import require_decodable
 from sampletables.pipeline.decode.packets import read_packets
-from sampletables.pipeline.decode.pcm import Floats, read_pcm
+from sampletables.pipeline.decode.pcm import read_pcm
 from sampletables.pipeline.decode.remix import mix_matrix, remix, require_mix
+from sampletables.rows import Floats
 from sampletables.timeline import Seconds, as_seconds, resampled_count, to_units
 
 # Resampling counts these at the lower of the two rates. soxr's filter reaches about 100 samples each way.

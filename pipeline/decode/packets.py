@@ -12,8 +12,7 @@ from sampletables.bitstream.bits import Buffer
 from sampletables.codecs import CODECS
 from sampletables.errors import DecodeError
 from sampletables.pipeline.decode.codec import make_packet, open_codec
-from sampletables.pipeline.decode.pcm import Floats
-from sampletables.rows import Ints, run_starts, starts_of
+from sampletables.rows import Floats, Ints, run_starts, starts_of
 from sampletables.source import Reader
 from sampletables.track import Track
 

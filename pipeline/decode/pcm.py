@@ -4,14 +4,13 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sampletables.codecs import SCALED_FLOATS
 from sampletables.description import Description
+from sampletables.rows import Floats
 from sampletables.source import Reader
 from sampletables.track import Track
 
-Floats = NDArray[np.float32]
 _PIECE_SAMPLES = 1 << 18
 _ROWS_PER_READ = 256
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sampletables.pipeline.decode.pcm import Floats
+from sampletables.rows import Floats
 
 # WAV's and FFmpeg's default order: left, right, centre, effects, and surrounds to the left, right or behind.
 _SPEAKERS = {3: "LRC", 4: "LRlr", 5: "LRClr", 6: "LRCElr", 7: "LRCEblr", 8: "LRCElrlr"}

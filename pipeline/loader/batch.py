@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sampletables.pipeline.hashing import Ints
-
-Bools = NDArray[np.bool_]
+from sampletables.rows import Bools, Ints
 
 
 class _Arrays(dict[str, Any]):

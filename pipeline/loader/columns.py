@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sampletables.pipeline.loader.batch import Bools
 from sampletables.pipeline.streams import caches
 from sampletables.pipeline.streams.audio import AudioStream
 from sampletables.pipeline.streams.label import LabelStream
@@ -18,6 +17,7 @@ from sampletables.pipeline.streams.step_context import StepContext
 from sampletables.pipeline.streams.stream import TimedStream, aligned_zeros
 from sampletables.pipeline.streams.transforms import Array
 from sampletables.pipeline.streams.video_stream import VideoStream
+from sampletables.rows import Bools
 
 # A `Truncated` row reads an item up to this size at once, and spares its later pieces opening the file.
 _SHORT_SEQUENCE_BYTES = 1 << 20

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sampletables.pipeline.hashing import Ints, derive_key, hash_indices, uniform
+from sampletables.pipeline.hashing import derive_key, hash_indices, uniform
 from sampletables.pipeline.plan.order import Order, Permutation, item_order
 from sampletables.pipeline.plan.packing import Blocks, Shuffle
 from sampletables.pipeline.plan.steps import Step
-from sampletables.rows import span_of, starts_of
+from sampletables.rows import Ints, span_of, starts_of
 
 # A bucket reaches down to this share of its longest item, so that about 4% of a step is padding.
 _SHORTEST_SHARE = 0.92

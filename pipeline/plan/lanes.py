@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from sampletables.pipeline.hashing import Ints, derive_key
+from sampletables.pipeline.hashing import derive_key
 from sampletables.pipeline.plan.order import Permutation
 from sampletables.pipeline.plan.steps import Step
-from sampletables.rows import span_of, starts_of
+from sampletables.rows import Ints, span_of, starts_of
 
 
 class Lanes:

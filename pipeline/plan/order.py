@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sampletables.pipeline.hashing import Ints, derive_key, hash_indices
+from sampletables.pipeline.hashing import derive_key, hash_indices
 from sampletables.pipeline.plan.packing import Blocks, Shuffle
-from sampletables.rows import span_of, starts_of
+from sampletables.rows import Ints, span_of, starts_of
 
 # A Feistel network is visibly biased on tiny domains, where sorting hashes is cheap and exact.
 _SORTED_UP_TO = 4096

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from sampletables.pipeline.hashing import Ints, derive_key
+from sampletables.pipeline.hashing import derive_key
 from sampletables.pipeline.plan.buckets import Bucket, BucketedItems, cut_buckets, items_per_step
 from sampletables.pipeline.plan.lanes import FullLanes, Lanes
 from sampletables.pipeline.plan.order import frame_order, item_order
@@ -22,6 +22,7 @@ from sampletables.pipeline.plan.packing import (
     size_at,
 )
 from sampletables.pipeline.plan.steps import CountedFrames, CountedItems, Epoch, TruncatedRows
+from sampletables.rows import Ints
 
 PLAN_VERSION = 1
 

@@ -6,9 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.plan.order import Order, group_edges
-from sampletables.rows import span_of
+from sampletables.rows import Ints, span_of
 
 IDLE = -1
 """The id of a `Truncated` row that has no sequence left."""

@@ -15,7 +15,6 @@ from sampletables.pipeline.corpus.stamp import changed
 from sampletables.pipeline.decode.audio import AudioDecoder
 from sampletables.pipeline.decode.pcm import decode_pcm, sample_bytes
 from sampletables.pipeline.decode.remix import has_mix, require_mix
-from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.settings import require_choice, require_int, require_positive
 from sampletables.pipeline.streams.caches import Caches, File, Files
 from sampletables.pipeline.streams.stats import Meter
@@ -24,6 +23,7 @@ from sampletables.pipeline.streams.stream import POSITIONS, Labelled, Missing, P
 from sampletables.pipeline.streams.transforms import Array, Chain, Transforms, as_tuple
 from sampletables.pipeline.streams.video import Clip, Video
 from sampletables.pipeline.streams.video_stream import VideoStream
+from sampletables.rows import Ints
 from sampletables.timeline import as_seconds, to_units
 
 

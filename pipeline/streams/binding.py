@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.schema import BY_LENGTH, NEW_FILE, source_columns
-from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.streams.audio import Audio, AudioStream
 from sampletables.pipeline.streams.features import Features, FeatureStream
 from sampletables.pipeline.streams.frame_labels import FrameLabelStream
@@ -19,6 +18,7 @@ from sampletables.pipeline.streams.label import Classes, Label, LabelStream
 from sampletables.pipeline.streams.stream import Labelled, TimedStream
 from sampletables.pipeline.streams.video import Video
 from sampletables.pipeline.streams.video_stream import VideoStream
+from sampletables.rows import Ints
 
 Stream = Video | Audio | Features | Label
 BoundStream = TimedStream[Any] | LabelStream

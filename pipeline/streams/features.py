@@ -13,13 +13,13 @@ from sampletables.pipeline.corpus.columns import Numbers
 from sampletables.pipeline.corpus.cuts import round_half_up
 from sampletables.pipeline.corpus.feature_files import read_feature_frames
 from sampletables.pipeline.corpus.stamp import changed
-from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.settings import require_choice
 from sampletables.pipeline.streams.caches import Caches, File
 from sampletables.pipeline.streams.stats import Meter
 from sampletables.pipeline.streams.step_context import StepContext
 from sampletables.pipeline.streams.stream import Labelled, Missing, require_track
 from sampletables.pipeline.streams.transforms import Array, Chain, Transforms, as_tuple
+from sampletables.rows import Ints
 from sampletables.stores.resolve import file_over
 
 

@@ -12,13 +12,13 @@ from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.columns import Numbers, Slice
 from sampletables.pipeline.corpus.cuts import SLACK_SECONDS, round_half_up
 from sampletables.pipeline.corpus.schema import ALIGNMENT_TYPE
-from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.streams.caches import Caches
 from sampletables.pipeline.streams.label import Classes, Label
 from sampletables.pipeline.streams.stats import Meter
 from sampletables.pipeline.streams.step_context import StepContext
 from sampletables.pipeline.streams.stream import Labelled, TimedStream
 from sampletables.pipeline.streams.transforms import Array, Chain
+from sampletables.rows import Ints
 
 # An aligner stops at its last whole window, which is up to a window and a hop before the sound does.
 _ALIGNMENT_SLACK_SECONDS = 0.05

@@ -7,10 +7,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.settings import require_choice, require_int, require_positive
-
-Floats = NDArray[np.float32]
+from sampletables.rows import Floats, Ints
 
 # A product of this many rows is too small for BLAS to start threads, which would spin against the workers.
 _GROUP_FRAMES = 8

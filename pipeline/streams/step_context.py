@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.stamp import Stamp
-from sampletables.pipeline.hashing import Ints, derive_key, uniform
+from sampletables.pipeline.hashing import derive_key, uniform
 from sampletables.pipeline.plan.steps import Step
 from sampletables.pipeline.streams.caches import Caches, File
 from sampletables.pipeline.streams.stats import Stats
+from sampletables.rows import Ints
 
 
 class IndexRows:

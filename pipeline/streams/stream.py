@@ -10,11 +10,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.columns import Numbers
-from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.streams.caches import Caches
 from sampletables.pipeline.streams.stats import Meter
 from sampletables.pipeline.streams.step_context import StepContext
 from sampletables.pipeline.streams.transforms import Array, Chain
+from sampletables.rows import Ints
 
 Position = Literal["random", "center", "centre", "first"]
 POSITIONS = ("random", "center", "centre", "first")

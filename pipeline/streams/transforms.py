@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.settings import require_int
 from sampletables.pipeline.streams.logmel import LogMel, MelBank
+from sampletables.rows import Ints
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from sampletables.pipeline.corpus.cuts import SLACK_SECONDS, SLACK_STEPS
-from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.settings import require_choice, require_int, require_positive
 from sampletables.pipeline.streams.caches import Run
 from sampletables.pipeline.streams.stream import POSITIONS, Missing, Position, place
 from sampletables.pipeline.streams.transforms import Transforms, as_tuple
+from sampletables.rows import Ints
 from sampletables.timeline import as_seconds
 from sampletables.track import Track
 

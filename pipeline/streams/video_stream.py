@@ -18,7 +18,6 @@ from sampletables.pipeline.corpus.cuts import SLACK_SECONDS, begin_of
 from sampletables.pipeline.corpus.stamp import changed
 from sampletables.pipeline.decode.frames import FrameReader
 from sampletables.pipeline.decode.rgb import thread_converter
-from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.streams.caches import Caches, Run
 from sampletables.pipeline.streams.stats import Meter
 from sampletables.pipeline.streams.step_context import StepContext
@@ -33,6 +32,7 @@ from sampletables.pipeline.streams.video import (
     choose_geometry,
     resized_sides,
 )
+from sampletables.rows import Ints
 from sampletables.track import Track
 
 if TYPE_CHECKING:

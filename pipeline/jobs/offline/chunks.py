@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.streams.transforms import Array
+from sampletables.rows import Ints
 
 _CONTEXT = -1
 

@@ -18,13 +18,13 @@ from sampletables.atomic import StrPath
 from sampletables.errors import printable
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.pipeline.corpus.corpus import Corpus
-from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.jobs.offline.chunks import FrameChunk, cut_chunks
 from sampletables.pipeline.jobs.offline.outputs import FileNames, ItemFiles, WriteError, escape
 from sampletables.pipeline.jobs.offline.reading import Reader
 from sampletables.pipeline.settings import require_choice, require_int, require_positive
 from sampletables.pipeline.streams.binding import Stream
 from sampletables.pipeline.streams.transforms import Array
+from sampletables.rows import Ints
 
 _log = logging.getLogger("sampletables")
 # Waiting cures none of these.

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sampletables.pipeline.corpus.corpus import Corpus
-from sampletables.pipeline.hashing import Ints
 from sampletables.pipeline.jobs.offline.chunks import Piece
 from sampletables.pipeline.loader.batch import Batch
 from sampletables.pipeline.loader.loader import Loader
@@ -19,7 +18,7 @@ from sampletables.pipeline.streams.features import FeatureStream
 from sampletables.pipeline.streams.step_context import IndexRows
 from sampletables.pipeline.streams.stream import TimedStream
 from sampletables.pipeline.streams.video_stream import VideoStream
-from sampletables.rows import starts_of
+from sampletables.rows import Ints, starts_of
 
 
 class Reader:
