@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike
 from sampletables.codecs import CODECS, VIDEO_CODECS
 from sampletables.description import Description
 from sampletables.mp4.boxes import box, build_fields, full_box
-from sampletables.mp4.entries import kind_of_entry, parse_entry
-from sampletables.mp4.esds import build_esds
+from sampletables.mp4.entries import build_esds, kind_of_entry, parse_entry
 from sampletables.rows import starts_of
 from sampletables.source import BytesSource
 from sampletables.table import SampleTable

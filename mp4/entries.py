@@ -1,4 +1,4 @@
-"""Sample entries: from the children of `stsd` to descriptions."""
+"""Sample entries: from the children of `stsd` to descriptions, by way of PCM forms and `esds`."""
 
 import math
 import struct
@@ -10,9 +10,7 @@ from sampletables.bitstream.audio_config import CONFIG_READERS
 from sampletables.codecs import BY_FOURCC, BY_OBJECT_TYPE, CODECS, VIDEO_CODECS
 from sampletables.description import Color, Description
 from sampletables.errors import MalformedError
-from sampletables.mp4.boxes import Children, Kept, body_of, code, kept_in, walk
-from sampletables.mp4.esds import read_esds
-from sampletables.mp4.pcm_entries import PCM_FOURCCS, pcm_codec
+from sampletables.mp4.boxes import Children, Kept, body_of, code, full_box, kept_in, walk
 from sampletables.values import unchecked
 
 VIDEO_FIELDS_BYTES, SOUND_FIELDS_BYTES = 78, 28
@@ -27,6 +25,23 @@ SUBTITLE_CODECS = {
     "stpp": "ttml",
     "mp4s": "dvd_subtitle",
 }
+# Code: number kind, bits (0: as the entry says) and whether it is little-endian unless told otherwise.
+_PCM_FORMS = {
+    "raw ": ("u", 8, False),
+    "NONE": ("s", 0, False),
+    "twos": ("s", 0, False),
+    "sowt": ("s", 0, True),
+    "in24": ("s", 24, False),
+    "in32": ("s", 32, False),
+    "fl32": ("f", 32, False),
+    "fl64": ("f", 64, False),
+    "ipcm": ("s", 0, False),
+    "fpcm": ("f", 0, False),
+    "lpcm": ("s", 0, True),
+}
+_IS_FLOAT, _IS_BIG_ENDIAN, _IS_SIGNED = 1, 2, 4
+# The tags of MPEG-4's descriptors in `esds`, which name the codec of an `mp4a` or `mp4v` entry.
+_STREAM, _DECODER, _SPECIFIC, _SYNC_LAYER = 3, 4, 5, 6
 
 
 def kind_of_entry(fourcc: str) -> str:
@@ -34,7 +49,7 @@ def kind_of_entry(fourcc: str) -> str:
     codec = BY_FOURCC.get(fourcc)
     if fourcc == "encv" or (codec and codec.name in VIDEO_CODECS):
         return "video"
-    return "audio" if codec or fourcc == "enca" or fourcc in PCM_FOURCCS else "data"
+    return "audio" if codec or fourcc == "enca" or fourcc in _PCM_FORMS else "data"
 
 
 def children_offset(kind: bytes, body: bytes) -> int | None:
@@ -77,7 +92,7 @@ def _identify(fourcc: str, children: tuple[Kept, ...]) -> dict[str, Any]:
     codec, extradata = BY_FOURCC.get(fourcc), b""
     name = fourcc
     if esds := body_of(children, b"esds"):
-        object_type, extradata = read_esds(esds)
+        object_type, extradata = _read_esds(esds)
         if object_type:
             codec, name = BY_OBJECT_TYPE.get(object_type), f"{fourcc}.{object_type:02x}"
     if codec is not None:
@@ -132,10 +147,10 @@ def _sound_fields(fourcc: str, body: bytes, stsd_version: int) -> dict[str, Any]
         "num_channels": channels,
         "bits_per_sample": bits,
     }
-    if fourcc in PCM_FOURCCS:
+    if fourcc in _PCM_FORMS:
         if flags is not None and block_samples == 1 and channels:
             bits = max(bits, 8 * block_bytes // channels)
-        fields["codec"], fields["bits_per_sample"] = pcm_codec(fourcc, bits, flags, children)
+        fields["codec"], fields["bits_per_sample"] = _pcm_codec(fourcc, bits, flags, children)
     fields |= _codec_fields(fields, block_samples, block_bytes)
     if not (0 <= fields["sample_rate"] <= MAX_SAMPLE_RATE and fields["num_channels"] <= MAX_CHANNELS):
         fields |= {"sample_rate": 0, "num_channels": 0}
@@ -166,3 +181,62 @@ def stsd_version(entry: Description) -> int:
     body = entry.raw[8:]
     first_child = body[SOUND_FIELDS_BYTES + 4 : SOUND_FIELDS_BYTES + 8]
     return int(bool(entry.sample_rate) and body[8:10] == b"\0\1" and first_child.isalnum())
+
+
+def _pcm_codec(
+    fourcc: str, stated_bits: int, flags: int | None, children: tuple[Kept, ...]
+) -> tuple[str, int]:
+    """The codec's name and its bits per sample. `flags` are those of a version 2 description."""
+    kind, bits, little = _PCM_FORMS[fourcc]
+    bits = bits or stated_bits
+    if fourcc in ("raw ", "NONE"):
+        kind, bits = ("s", 16) if stated_bits == 16 else ("u", 8)
+    if fourcc == "lpcm" and flags is not None:
+        kind = "f" if flags & _IS_FLOAT else "s" if flags & _IS_SIGNED else "u"
+        little = not flags & _IS_BIG_ENDIAN
+    if len(config := body_of(children, b"pcmC")) >= 6:
+        little, bits = bool(config[4] & 1), config[5]
+    little = little or body_of(children, b"enda")[-1:] == b"\1"
+    bits = -(-bits // 8) * 8
+    return f"pcm_{kind}{bits}{'' if bits == 8 else 'le' if little else 'be'}", bits
+
+
+def _descriptor(data: bytes, at: int) -> tuple[int, int, int]:
+    """The tag, and where the body starts and ends."""
+    tag, size = data[at], 0
+    for at in range(at + 1, at + 5):  # noqa: B020
+        size = size << 7 | data[at] & 127
+        if data[at] < 128:
+            break
+    return tag, at + 1, at + 1 + size
+
+
+def _read_esds(body: bytes) -> tuple[int, bytes]:
+    """The object type and the decoder's configuration; 0 for a descriptor that is cut short."""
+    try:
+        tag, at, _ = _descriptor(body, 4)
+        at += 2
+        if tag == _STREAM:
+            flags = body[at]
+            at += 3 if flags & 0x80 else 1
+            at += body[at] + 1 if flags & 0x40 else 0
+            at += 2 if flags & 0x20 else 0
+        tag, at, _ = _descriptor(body, at)
+        object_type = body[at] if tag == _DECODER else 0
+        if at + 15 > len(body):
+            return object_type, b""
+        tag, at, end = _descriptor(body, at + 13)
+    except IndexError:
+        return 0, b""
+    return object_type, body[at:end] if tag == _SPECIFIC else b""
+
+
+def _wrap(tag: int, body: bytes) -> bytes:
+    size = len(body)
+    return bytes((tag, *(128 | size >> shift & 127 for shift in (21, 14, 7)), size & 127)) + body
+
+
+def build_esds(object_type: int, config: bytes, is_video: bool) -> bytes:
+    specific = _wrap(_SPECIFIC, config) if config else b""
+    decoder = _wrap(_DECODER, bytes((object_type, 0x11 if is_video else 0x15)) + bytes(11) + specific)
+    return full_box(b"esds", 0, 0, _wrap(_STREAM, bytes(3) + decoder + _wrap(_SYNC_LAYER, b"\2")))

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from sampletables.media import Media
 from sampletables.mp4.boxes import box, box_header
-from sampletables.mp4.copying import Ranges
 from sampletables.mp4.moov_builder import build_moov
+from sampletables.mp4.ranges import Ranges
 from sampletables.mp4.stbl_builder import build_offsets, build_unplaced, chunk_rows
 from sampletables.rows import Ints, ranges_of, run_starts, starts_of
 from sampletables.table import SampleTable

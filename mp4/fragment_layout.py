@@ -10,9 +10,9 @@ from sampletables.errors import UnsupportedError
 from sampletables.media import Media
 from sampletables.mp4 import fragments as flags
 from sampletables.mp4.boxes import UINT32_MAX, box, box_header, build_fields
-from sampletables.mp4.copying import Ranges
 from sampletables.mp4.edits.tracks import side_tables_of
 from sampletables.mp4.moov_builder import build_moov, header_seconds, movie_timescale
+from sampletables.mp4.ranges import Ranges
 from sampletables.mp4.side_tables import (
     Column,
     SideTables,

@@ -9,13 +9,13 @@ import numpy as np
 from sampletables.errors import MalformedError, Problem
 from sampletables.limits import Limits
 from sampletables.mp4.boxes import Children
-from sampletables.mp4.groups import read_groups
 from sampletables.mp4.side_tables import (
     PER_SAMPLE,
     build_side_tables,
     join_side_tables,
     open_entry_points,
     parse_side_tables,
+    read_groups,
 )
 from sampletables.rows import Ints, Rows, join_rows, starts_of
 from sampletables.source import Source

@@ -1,23 +1,31 @@
-"""From an MP4, MOV or 3GP file to a `Media`."""
+"""From an MP4, MOV or 3GP file to a `Media`, or to the tree of its boxes."""
 
 import dataclasses
+from collections.abc import Iterator
 
 from sampletables.errors import MalformedError, Problem, UnsupportedError
 from sampletables.limits import Limits
 from sampletables.media import Media
-from sampletables.mp4.boxes import Children, Kept, box
+from sampletables.mp4.boxes import Children, Kept, box, code, read_header
+from sampletables.mp4.entries import children_offset
 from sampletables.mp4.fragments import Fragments
 from sampletables.mp4.gapless import implied_edit
 from sampletables.mp4.kept import MovieBoxes
 from sampletables.mp4.top_level import TopLevel, scan_top_level
 from sampletables.mp4.trak import Movie, parse_trak
-from sampletables.mp4.tree import CONTAINERS, list_boxes
 from sampletables.source import BytesSource, Reader
 from sampletables.track import Track
 from sampletables.values import unchecked
 
 _FIRST_BOXES = frozenset(b"ftyp moov mdat free skip wide pnot styp sidx moof uuid junk PICT emsg".split())
 _PARSER_DEPTH = 6
+_CONTAINERS = frozenset(
+    b"moov trak mdia minf stbl dinf edts udta tref mvex moof traf mfra".split()
+    + b"meta ilst sinf schi wave gmhd tapt".split()
+)
+# Boxes whose children follow a version and a count.
+_COUNTED = (b"stsd", b"dref")
+_PEEK_BYTES = 48
 
 
 def looks_like_mp4(head: bytes) -> bool:
@@ -80,7 +88,7 @@ def _why_no_moov(top: TopLevel) -> str:
 def _check_nesting(boxes: tuple[Kept, ...], depth: int, limits: Limits, name: str) -> None:
     """Our parser has a fixed depth; this bounds the containers that it keeps without looking inside."""
     for kind, body in boxes:
-        if kind in CONTAINERS and len(body) >= 8 * (limits.nesting - depth - 1):
+        if kind in _CONTAINERS and len(body) >= 8 * (limits.nesting - depth - 1):
             for _ in list_boxes(BytesSource(box(kind, body), name).open(), limits, depth):
                 pass
 
@@ -115,3 +123,31 @@ def _truncation(track: Track) -> Problem | None:
         return None
     message = f"the file is truncated: {stored - track.num_available} of {stored} samples lie past its end"
     return Problem("truncated", f"track {track.id}", message, True)
+
+
+def _children_start(kind: bytes, parent: bytes, body: bytes) -> int | None:
+    if kind == b"meta":
+        return 0 if body[4:8] == b"hdlr" else 4  # QuickTime's has no version.
+    if kind in _CONTAINERS or parent == b"ilst":
+        return 0
+    if kind in _COUNTED:
+        return 8
+    return children_offset(kind, body) if parent == b"stsd" else None
+
+
+def list_boxes(reader: Reader, limits: Limits, depth: int = 0) -> Iterator[tuple[int, str, int, int]]:
+    """The depth, type, offset and stated size of every box, as far as a damaged file allows."""
+    stack = [(b"", 0, reader.source.size)]
+    while stack:
+        parent, at, end = stack.pop()
+        if end - at < 8:
+            continue
+        head = reader.read(at, min(_PEEK_BYTES, end - at))
+        kind, header, size = read_header(head, 0, end - at)
+        if size < header:
+            continue
+        limits.check("nesting", depth + len(stack) + 1, f"{reader.source.name}: {code(kind)}")
+        yield len(stack), code(kind), at, size
+        stack.append((parent, at + size, end))
+        if (skip := _children_start(kind, parent, head[header:])) is not None:
+            stack.append((kind, at + header + skip, min(at + size, end)))

@@ -8,8 +8,7 @@ import numpy as np
 
 from sampletables.errors import MalformedError, UnsupportedError
 from sampletables.mp4.boxes import box, code, counted, full_box
-from sampletables.mp4.groups import FRAGMENT_LOCAL, Groups, build_sgpd, read_groups, read_sbgp
-from sampletables.rows import Ints, run_starts
+from sampletables.rows import Ints, run_starts, starts_of
 from sampletables.table import NO_SAMPLES
 
 # Tables of one number per sample: the bytes before the numbers, and their type.
@@ -17,6 +16,10 @@ _PLAIN = {b"sdtp": (4, ">u1"), b"stdp": (4, ">u2")}
 # Hints that a player does without: shadow sync samples, and a summary of the composition offsets.
 DISPENSABLE = (b"stsh", b"cslg")
 PER_SAMPLE = (*_PLAIN, b"padb", b"stps", b"subs", b"sbgp", b"sgpd")
+#: By grouping type: the descriptions, and the one (from 1) of samples that no `sbgp` covers.
+Groups = dict[bytes, tuple[tuple[bytes, ...], int]]
+#: In a fragment, group numbers above this count in the fragment's own `sgpd`.
+_FRAGMENT_LOCAL = 0x10000
 
 
 class Column(NamedTuple):
@@ -61,11 +64,11 @@ def parse_side_tables(
 
 
 def _parse_grouping(body: bytes, count: int, groups: Groups, outer: Groups | None) -> tuple[bytes, Column]:
-    name, numbers = read_sbgp(body, count)
+    name, numbers = _read_sbgp(body, count)
     values, default = groups.get(name[:4], ((), 0))
     if outer is not None:
         shared, default = outer.get(name[:4], ((), 0))
-        numbers = np.where(numbers > FRAGMENT_LOCAL, numbers - FRAGMENT_LOCAL + len(shared), numbers)
+        numbers = np.where(numbers > _FRAGMENT_LOCAL, numbers - _FRAGMENT_LOCAL + len(shared), numbers)
         values = shared + values
     numbers = np.append(numbers, np.full(count - len(numbers), default))
     return name, Column(np.where(numbers <= len(values), numbers, 0), values)
@@ -135,7 +138,7 @@ def join_side_tables(parts: Sequence[tuple[int, SideTables]], count: int) -> Sid
 
 def build_group_descriptions(tables: SideTables) -> list[bytes]:
     groups = {name[:4]: values for (kind, name), (_, values) in tables.items() if kind == b"sbgp" and values}
-    return [build_sgpd(name, values) for name, values in groups.items()]
+    return [_build_sgpd(name, values) for name, values in groups.items()]
 
 
 def build_columns(tables: SideTables) -> list[bytes]:
@@ -168,3 +171,39 @@ def _build_column(kind: bytes, name: bytes, column: Column) -> bytes:
         step.to_bytes(4) + values[n - 1] for step, n in zip(steps, numbers[marked].tolist(), strict=True)
     )
     return box(kind, name, len(marked).to_bytes(4), *entries)
+
+
+def read_groups(bodies: Iterable[bytes]) -> Groups:
+    """The sample groups that `sgpd` boxes describe. A body that is cut raises ValueError or struct.error."""
+    groups = {}
+    for body in bodies:
+        version = body[0]
+        *fields, count = struct.unpack_from(f">{min(version, 2) + 1}I", body, 8)
+        at = 12 + 4 * len(fields)
+        if count > len(body):
+            raise ValueError("more groups than bytes")
+        # Version 0 states no lengths; the groups that were defined for it all have a fixed one.
+        length = fields[0] if fields else (len(body) - at) // max(count, 1)
+        values = []
+        for _ in range(count):
+            size = length
+            if version and not length:
+                size, at = struct.unpack_from(">I", body, at)[0], at + 4
+            values.append(body[at : at + size])
+            at += size
+        default = fields[1] if version >= 2 and fields[1] <= count else 0
+        groups[body[4:8]] = (tuple(values), default)
+    return groups
+
+
+def _read_sbgp(body: bytes, count: int) -> tuple[bytes, Ints]:
+    """The grouping type with its parameter, if any, and the group of each of up to `count` samples."""
+    at = 12 if body[0] else 8
+    runs = np.frombuffer(body, ">u4", 2 * int.from_bytes(body[at : at + 4]), at + 4).astype(np.int64)
+    return body[4:at], runs[1::2].repeat(np.diff(np.minimum(starts_of(runs[::2]), count)))
+
+
+def _build_sgpd(name: bytes, values: tuple[bytes, ...]) -> bytes:
+    length = len(values[0]) if len(set(map(len, values))) == 1 else 0
+    entries = values if length else (len(value).to_bytes(4) + value for value in values)
+    return full_box(b"sgpd", 1, 0, name, struct.pack(">II", length, len(values)), *entries)

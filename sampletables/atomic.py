@@ -12,9 +12,6 @@ from sampletables import system
 from sampletables.stores.locations import require_local
 
 StrPath = str | os.PathLike[str]
-_SHORTEST_HOLE_BYTES = 1 << 20
-# On a Linux virtual machine, writes of megabytes measured up to twice as slow.
-_WRITE_BYTES = 128 << 10
 
 
 @contextmanager
@@ -44,13 +41,3 @@ def atomic_output(path: StrPath, *, overwrite: bool = True) -> Iterator[BinaryIO
         raise
     finally:
         temporary.unlink(missing_ok=True)
-
-
-def write_sparse(file: BinaryIO, data: bytes) -> None:
-    """Append `data`. A long run of nothing but zeros becomes a hole, so that a sparse file stays sparse."""
-    blank = len(data) >= _SHORTEST_HOLE_BYTES and not any(data[:64]) and data == bytes(len(data))
-    if blank and file.seekable():
-        file.seek(len(data) - 1, os.SEEK_CUR)
-        data = b"\0"
-    for at in range(0, len(data), _WRITE_BYTES):
-        file.write(memoryview(data)[at : at + _WRITE_BYTES])

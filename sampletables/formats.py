@@ -13,12 +13,10 @@ from sampletables.errors import Problem, UnsupportedError
 from sampletables.limits import Limits
 from sampletables.media import Media
 from sampletables.mp4.checks import check_bitstream, check_tables
-from sampletables.mp4.reader import looks_like_mp4, read_mp4
-from sampletables.mp4.tree import list_boxes
+from sampletables.mp4.reader import list_boxes, looks_like_mp4, read_mp4
 from sampletables.source import Reader
 from sampletables.track import Track
-from sampletables.wav.reader import looks_like_wav, read_wav
-from sampletables.wav.tree import list_chunks
+from sampletables.wav.reader import list_chunks, looks_like_wav, read_wav
 
 # The abilities that a command cannot do without, as they end the sentence "These files cannot be ...".
 _NEEDED = {

@@ -1,15 +1,17 @@
 """`open`: hand a file to the format that recognises it, or say what it is and how to convert it."""
 
+import io
 import os
 import re
 import shlex
+from typing import BinaryIO
 
 from sampletables.errors import MalformedError, UnsupportedError
 from sampletables.formats import format_names, format_of, recognise
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.media import Media
-from sampletables.source import HEAD_BYTES, SourceLike, as_source
-from sampletables.stores.locations import is_url
+from sampletables.source import HEAD_BYTES, BytesSource, FileSource, Source, SourceLike, StreamSource
+from sampletables.stores.locations import is_plain, is_url
 
 MediaLike = SourceLike | Media
 
@@ -112,3 +114,35 @@ def refuse_foreign(name: str, head: bytes) -> None:
             output = stem + ("-converted" if old_suffix.lower() == suffix else "") + suffix
             line = f"ffmpeg -i {shlex.quote(path)} {options} {shlex.quote(output)}"
             raise UnsupportedError(f"{name}: this is {what}, not {format_names()}; convert it with: {line}")
+
+
+def as_source(source: SourceLike) -> Source:
+    """Wrap a path, a URL, a member of a tar shard, bytes or a binary file."""
+    if isinstance(source, (str, os.PathLike)):
+        if isinstance(path := os.fspath(source), str) and is_plain(path):
+            return FileSource(path)
+        from sampletables.stores.resolve import source_at  # Ordinary paths need none of its imports.
+
+        return source_at(source)
+    if isinstance(source, Source):
+        return source
+    if isinstance(source, bytes | bytearray | memoryview):
+        return BytesSource(bytes(source))
+    if isinstance(source, io.TextIOBase) or not hasattr(source, "read"):
+        raise TypeError(
+            f"expected a path, bytes or a file opened in binary mode, not {type(source).__name__}"
+        )
+    return _file_object_source(source)
+
+
+def _file_object_source(file: BinaryIO) -> Source:
+    name = getattr(file, "name", None)
+    name = name if isinstance(name, str) else "<file>"
+    if not file.seekable():
+        return BytesSource(file.read(), name)
+    # A forked child would share the object's position, and its owner may close it: prefer the path.
+    plain = isinstance(getattr(file, "raw", file), io.FileIO) and os.path.isfile(name)
+    if plain and os.path.samestat(os.stat(name), os.fstat(file.fileno())):
+        file.flush()
+        return FileSource(name)
+    return StreamSource(file, name)

@@ -1,7 +1,6 @@
 """Where bytes come from. A source holds no open file, so it survives a fork and can be pickled."""
 
 import errno
-import io
 import os
 import stat
 import threading
@@ -12,13 +11,14 @@ from itertools import accumulate
 from typing import Any, BinaryIO, Self
 
 from sampletables import system
-from sampletables.atomic import write_sparse
 from sampletables.errors import MalformedError
-from sampletables.stores.locations import is_plain
 
 COPY_PIECE_BYTES = 8 << 20
 #: The start of a file that opening reads first.
 HEAD_BYTES = 4096
+_SHORTEST_HOLE_BYTES = 1 << 20
+# On a Linux virtual machine, writes of megabytes measured up to twice as slow.
+_WRITE_BYTES = 128 << 10
 
 
 class Source(ABC):
@@ -97,6 +97,16 @@ class Reader(ABC):
         """Append a range to `file`, in bounded memory."""
         for at in range(offset, offset + size, COPY_PIECE_BYTES):
             write_sparse(file, self.read(at, min(COPY_PIECE_BYTES, offset + size - at)))
+
+
+def write_sparse(file: BinaryIO, data: bytes) -> None:
+    """Append `data`. A long run of nothing but zeros becomes a hole, so that a sparse file stays sparse."""
+    blank = len(data) >= _SHORTEST_HOLE_BYTES and not any(data[:64]) and data == bytes(len(data))
+    if blank and file.seekable():
+        file.seek(len(data) - 1, os.SEEK_CUR)
+        data = b"\0"
+    for at in range(0, len(data), _WRITE_BYTES):
+        file.write(memoryview(data)[at : at + _WRITE_BYTES])
 
 
 class FileSource(Source):
@@ -246,36 +256,5 @@ class _ChainReader(Reader):
             self._current = None
 
 
+#: What a user may give for a file. `opening.as_source` makes a `Source` of it.
 SourceLike = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO | Source
-
-
-def as_source(source: SourceLike) -> Source:
-    """Wrap a path, a URL, a member of a tar shard, bytes or a binary file."""
-    if isinstance(source, (str, os.PathLike)):
-        if isinstance(path := os.fspath(source), str) and is_plain(path):
-            return FileSource(path)
-        from sampletables.stores.resolve import source_at
-
-        return source_at(source)
-    if isinstance(source, Source):
-        return source
-    if isinstance(source, bytes | bytearray | memoryview):
-        return BytesSource(bytes(source))
-    if isinstance(source, io.TextIOBase) or not hasattr(source, "read"):
-        raise TypeError(
-            f"expected a path, bytes or a file opened in binary mode, not {type(source).__name__}"
-        )
-    return _file_object_source(source)
-
-
-def _file_object_source(file: BinaryIO) -> Source:
-    name = getattr(file, "name", None)
-    name = name if isinstance(name, str) else "<file>"
-    if not file.seekable():
-        return BytesSource(file.read(), name)
-    # A forked child would share the object's position, and its owner may close it: prefer the path.
-    plain = isinstance(getattr(file, "raw", file), io.FileIO) and os.path.isfile(name)
-    if plain and os.path.samestat(os.stat(name), os.fstat(file.fileno())):
-        file.flush()
-        return FileSource(name)
-    return StreamSource(file, name)

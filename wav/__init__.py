@@ -1,8 +1,7 @@
 """Write, cut, join and mend WAV files. `sampletables.open` reads them."""
 
-from sampletables.wav.edits import concat, trim
-from sampletables.wav.mending import repair
-from sampletables.wav.storing import write
-from sampletables.wav.writer import Writer
+from sampletables.wav.edits import concat, repair, trim
+from sampletables.wav.recorder import Writer
+from sampletables.wav.writer import write
 
 __all__ = ["Writer", "concat", "repair", "trim", "write"]

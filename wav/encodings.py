@@ -17,6 +17,14 @@ class Encoding(NamedTuple):
     bits: int
 
 
+class Encoded(NamedTuple):
+    """Bytes that present `num_samples` more audio samples, and go over the file's last `replacing_bytes`."""
+
+    audio: bytes
+    num_samples: int
+    replacing_bytes: int = 0
+
+
 ENCODINGS = {
     **{f"pcm{bits}": Encoding(PCM, bits) for bits in (8, 16, 24, 32)},
     **{f"float{bits}": Encoding(FLOAT, bits) for bits in (32, 64)},

@@ -1,10 +1,11 @@
 """Find a file's chunks and how far its audio really reaches, whatever the sizes claim."""
 
 import re
+import struct
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sampletables.errors import MalformedError, Problem
-from sampletables.wav.bookmark import Bookmark, find_bookmark
 from sampletables.wav.chunks import KNOWN_IDS, Chunk, ChunkFile
 
 # Real files have dozens. The bound keeps a file of nothing but headers from taking minutes.
@@ -18,6 +19,10 @@ TAG_SIGNATURES = (b"TAG", b"ID3", b"APETAGEX")
 _TAIL_SEARCH_BYTES = 1 << 16
 _TAIL_SEARCH_TRIES = 16
 _ANY_KNOWN_ID = re.compile("|".join(sorted(KNOWN_IDS)).encode())
+_BOOKMARK_SIGNATURE = b"sampletables append bookmark 1"
+_BOOKMARK = struct.Struct("<32sQQQQ")
+#: A bookmark starts at a multiple of its size. It then lies in one page, so a kill cannot cut it short.
+BOOKMARK_BYTES = _BOOKMARK.size
 
 
 @dataclass
@@ -39,6 +44,28 @@ class Layout:
 
     def report(self, code: str, place: str, message: str, repairable: bool = True) -> None:
         self.problems.append(Problem(code, place, message, repairable))
+
+
+class Tail(NamedTuple):
+    """Where the chunks after the audio start and end, and where the other bytes after those end."""
+
+    start: int
+    chunks_end: int
+    end: int
+
+
+class Bookmark(NamedTuple):
+    """The record that ends a file while an append moves its tail.
+
+    New audio goes where the tail was, and no single write can both move the tail and change the sizes. Until
+    both are done, the bookmark says how much audio there is and where a whole copy of the tail lies.
+    """
+
+    audio_bytes: int
+    tail: Tail
+
+    def pack(self) -> bytes:
+        return _BOOKMARK.pack(_BOOKMARK_SIGNATURE, self.audio_bytes, *self.tail)
 
 
 def find_layout(file: ChunkFile) -> Layout:
@@ -81,7 +108,7 @@ def _add_data(file: ChunkFile, layout: Layout, stated: Chunk) -> int:
     """Record `data` with its true size, and return where the walk goes on."""
     if stated.size and stated.end == file.size:
         data = stated
-    elif bookmark := find_bookmark(file, stated):
+    elif bookmark := _find_bookmark(file, stated):
         return _add_bookmarked_data(file, layout, stated, bookmark)
     else:
         data = _measure_data(file, layout, stated)
@@ -160,3 +187,18 @@ def _end_of_audio(file: ChunkFile, data: Chunk) -> int:
             if offset >= file.size:
                 return start + match.start()
     return file.size
+
+
+def _find_bookmark(file: ChunkFile, data: Chunk) -> Bookmark | None:
+    """The bookmark that a killed append left, if there is one."""
+    offset = file.size - BOOKMARK_BYTES
+    if offset % BOOKMARK_BYTES or offset < data.body:
+        return None
+    signature, audio_bytes, *places = _BOOKMARK.unpack(file.read(offset, BOOKMARK_BYTES))
+    tail = Tail(*places)
+    is_in_order = data.body + audio_bytes <= tail.start <= tail.end <= offset
+    return (
+        Bookmark(audio_bytes, tail)
+        if signature.rstrip(b"\0") == _BOOKMARK_SIGNATURE and is_in_order
+        else None
+    )

@@ -1,207 +1,138 @@
-"""`Writer`: record arrays into a WAV file, a binary file or a pipe."""
+"""Store a `Media` as a WAV file: new headers around byte ranges that are copied as they are."""
 
-import io
-import operator
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import BinaryIO, Self
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from sampletables.atomic import StrPath
+from sampletables.atomic import StrPath, atomic_output
 from sampletables.errors import UnsupportedError
-from sampletables.stores.locations import require_local
-from sampletables.wav.appending import examine, make_room_for_ds64
-from sampletables.wav.blocks import BlockQueue, Encoded
-from sampletables.wav.encodings import ENCODINGS, Array, build_fmt, encode_frames, to_integers
-from sampletables.wav.fmt import FLOAT, PCM, describe, parse_fmt
-from sampletables.wav.forms import RIFF
-from sampletables.wav.growing import GrowingFile, can_rewind
+from sampletables.media import Media, Metadata
+from sampletables.source import BytesSource, Source
+from sampletables.track import Track
+from sampletables.wav.container import Container, MetadataChunk, Position, kept_trailer, unpack
+from sampletables.wav.fmt import PCM, is_known, parse_fmt
+from sampletables.wav.forms import ALL_ONES_32, DS64, RF64, RIFF, Form
 
-# A long array is converted this many values at a time, which bounds the memory that it takes.
-_PIECE_VALUES = 1 << 20
+Progress = Callable[[int, int], object]
+_PROGRESS_BYTES = 64 << 20
 
 
-class Writer:
-    """Writes straight to `dst`, so that a recording that is killed keeps all that was flushed.
+class _Piece(NamedTuple):
+    source: Source
+    offset: int
+    size: int
 
-    `encoding` is pcm8, pcm16 (the default), pcm24, pcm32, float32, float64, alaw, mulaw, ima_adpcm or
-    ms_adpcm. With `append=True` an existing file is continued: settings that are left out are the file's,
-    and those that are given must match it. A file object is left open.
+
+def write(dst: StrPath, media: Media, *, overwrite: bool = True, progress: Progress | None = None) -> None:
+    """Write `media` with its metadata chunks, whole or not at all. Past 4 GiB it becomes RF64.
+
+    `progress(done_bytes, total_bytes)` is called as the bytes are copied.
     """
-
-    sample_rate: int
-    num_channels: int
-    encoding: str
-
-    def __init__(
-        self,
-        dst: StrPath | BinaryIO,
-        *,
-        sample_rate: int | None = None,
-        num_channels: int | None = None,
-        encoding: str | None = None,
-        append: bool = False,
-        overwrite: bool = True,
-    ) -> None:
-        self._path: str | None = None
-        self._closed = False
-        if isinstance(dst, str | os.PathLike):
-            self._name, self._path = os.fspath(dst), os.path.abspath(dst)
-            resume = append and os.path.isfile(dst) and os.path.getsize(dst) > 0
-        else:
-            self._name = name if isinstance(name := getattr(dst, "name", None), str) else "<file>"
-            if append and not (can_rewind(dst) and dst.readable()):
-                raise ValueError(f'{self._name}: appending needs a path, or a file opened with mode "r+b"')
-            resume = append and dst.seek(0, os.SEEK_END) > 0
-        # The settings are checked before an old file is replaced.
-        fmt = b"" if resume else self._configure(sample_rate, num_channels, encoding)
-        mode = "r+b" if resume else "wb" if overwrite or append else "xb"
-        self._file = _open(dst, mode) if isinstance(dst, str | os.PathLike) else dst
-        with self._closing_on_failure(salvage=False):
-            if resume:
-                self._resume({"sample_rate": sample_rate, "num_channels": num_channels, "encoding": encoding})
-            else:
-                self._start(fmt)
-
-    def _configure(self, sample_rate: int | None, num_channels: int | None, encoding: str | None) -> bytes:
-        if sample_rate is None:
-            raise TypeError(f"{self._name}: a new file needs a sample_rate")
-        self.sample_rate = operator.index(sample_rate)
-        self.num_channels = 1 if num_channels is None else operator.index(num_channels)
-        self.encoding = "pcm16" if encoding is None else encoding
-        return build_fmt(self.encoding, self.sample_rate, self.num_channels)
-
-    def _start(self, fmt: bytes) -> None:
-        self._entry = describe(parse_fmt(fmt, RIFF, self._name), fmt, RIFF, self._name)
-        self._blocks = None if self._entry.is_pcm else BlockQueue(self._entry)
-        self._output = GrowingFile.create(self._file, fmt, has_fact=ENCODINGS[self.encoding].tag != PCM)
-
-    def _resume(self, settings: dict[str, object]) -> None:
-        found = examine(self._file, self._name)
-        self._output, self._entry, self.encoding = found.output, found.entry, found.encoding
-        self.sample_rate, self.num_channels = found.entry.sample_rate, found.entry.num_channels
-        for name, given in settings.items():
-            if given not in (None, own := getattr(self, name)):
-                raise ValueError(f"{self._name}: cannot append with {name}={given!r}: the file's is {own!r}")
-        kept = found.output.num_samples % found.entry.block_samples
-        self._blocks = None if found.entry.is_pcm else BlockQueue(found.entry, found.open_block, kept)
-        for chunk in found.summaries:
-            self._output.write_at(chunk.offset, self._output.form.code("JUNK"))
-        self._output.take_over()
-
-    @property
-    def num_samples(self) -> int:
-        """Audio samples per channel so far, with those that the file had before."""
-        return self._output.num_samples + (self._blocks.num_waiting if self._blocks else 0)
-
-    def write(self, samples: ArrayLike) -> None:
-        """Add an array of (channels, samples), or of (samples,) for one channel.
-
-        Full scale is -1 to 1 for floats, and the type's whole range for integers. An integer encoding rounds
-        to the nearest value, ties to even, and clips. A refused array writes nothing.
-        """
-        self._require_open()
-        array = self._checked(np.asarray(samples))
-        step = max(_PIECE_VALUES // self.num_channels, 1)
-        with self._closing_on_failure():
-            for at in range(0, array.shape[1], step):
-                self._store(self._encode(array[:, at : at + step]))
-
-    def flush(self) -> None:
-        """Bring the sizes and `fact` up to date and sync. ADPCM holds back a block that is not full."""
-        self._require_open()
-        with self._closing_on_failure():
-            self._output.update()
-
-    def close(self) -> None:
-        """Finish the file. Closing again does nothing."""
-        if self._closed:
-            return
-        with self._closing_on_failure():
-            if self._blocks is not None:
-                self._store(self._blocks.finish())
-            self._output.update()
-            self._release()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
-    def _require_open(self) -> None:
-        if self._closed:
-            raise ValueError(f"{self._name}: the writer is closed")
-
-    def _checked(self, array: Array) -> Array:
-        if array.dtype.kind not in "fiu" or (array.dtype.kind != "f" and array.itemsize > 4):
-            raise TypeError(
-                f"{self._name}: the full scale of {array.dtype} samples is unclear; "
-                "give floats from -1 to 1, or integers of 8, 16 or 32 bits"
-            )
-        shape, array = array.shape, array[None] if array.ndim == 1 else array
-        if array.ndim != 2 or len(array) != self.num_channels:
-            hint = "; transpose it" if shape[1:] == (self.num_channels,) else ""
-            raise ValueError(
-                f"{self._name}: expected an array of shape ({self.num_channels}, samples), not {shape}{hint}"
-            )
-        to_integer = array.dtype.kind == "f" and ENCODINGS[self.encoding].tag != FLOAT
-        if to_integer and array.size and np.isnan(array.min()):
-            raise ValueError(f"{self._name}: the samples hold NaN, which {self.encoding} cannot store")
-        return array
-
-    def _encode(self, samples: Array) -> Encoded:
-        if self._blocks is not None:
-            return self._blocks.add(to_integers(samples, 16))
-        encoding, valid_bits = ENCODINGS[self.encoding], self._entry.bits_per_sample
-        return Encoded(
-            encode_frames(samples, encoding, valid_bits, self._output.form.order), samples.shape[1]
-        )
-
-    def _store(self, encoded: Encoded) -> None:
-        if not encoded.audio:
-            return
-        if not self._output.has_room_for(len(encoded.audio) - encoded.replacing_bytes):
-            self._make_room()
-        self._output.append(*encoded)
-
-    def _make_room(self) -> None:
-        """Another program's file may have no spare chunk to become `ds64`. It is copied once, to get one."""
-        if self._path is None or self._output.form != RIFF:
-            raise UnsupportedError(
-                f"{self._name}: this {self._output.form.name} file cannot grow past 4 GiB; start a new file"
-            )
-        self._output.update()
-        self._file.close()  # Windows would not replace an open file.
-        make_room_for_ds64(self._path)
-        self._file = _open(self._path, "r+b")
-        self._output = examine(self._file, self._name).output
-
-    @contextmanager
-    def _closing_on_failure(self, salvage: bool = True) -> Iterator[None]:
-        """After a failure, audio could only go on with a hole in it. So keep what is whole, and close."""
-        try:
-            yield
-        except BaseException as error:
-            if salvage and not self._closed:
-                with suppress(OSError, ValueError):
-                    self._output.update()
-            with suppress(OSError):
-                self._release()
-            if isinstance(error, OSError) and error.errno and error.filename is None:
-                error.filename = self._name
-            raise
-
-    def _release(self) -> None:
-        self._closed = True
-        if self._path is not None:
-            self._file.close()
+    pieces = _lay_out(media)
+    with atomic_output(dst, overwrite=overwrite) as file:
+        _copy(pieces, file, progress)
 
 
-def _open(path: StrPath, mode: str) -> BinaryIO:
-    """Unbuffered, so that a failure shows in the call that caused it."""
-    require_local(path)
-    return io.FileIO(path, mode)
+def needs_fact(track: Track, container: Container) -> bool:
+    """Every codec but integer PCM does. For an unknown one we have only an estimate to put in it."""
+    tag = parse_fmt(track.description.raw, container.form, track.source.name).tag
+    return tag != PCM and is_known(tag)
+
+
+def _lay_out(media: Media) -> list[_Piece]:
+    track, container = unpack(media)
+    # RF64 is for files that need it. BW64 and Wave64 are a choice, and RIFX has the samples' byte order.
+    form = RIFF if container.form == RF64 else container.form
+    if stale := container.stale_audio:
+        # The header goes on claiming what it did, and the rest stays where `repair` will find it.
+        audio, audio_bytes = [_Piece(stale.source, stale.offset, stale.size)], stale.claimed_bytes
+    else:
+        audio = _audio_pieces(track)
+        audio_bytes = _size(audio)
+    pieces = _file(form, media, audio, audio_bytes)
+    if _size(pieces) > form.max_file_bytes:
+        if form != RIFF:
+            raise UnsupportedError(f"{media.name}: big-endian WAV (RIFX) cannot be larger than 4 GiB")
+        pieces = _file(RF64, media, audio, audio_bytes)
+    if trailer := kept_trailer(container, _has_later_chunks(media)):
+        pieces.append(_Piece(trailer.source, trailer.offset, trailer.size))
+    return pieces
+
+
+def _audio_pieces(track: Track) -> list[_Piece]:
+    rows = track.table.cut_rows(0, track.num_available)
+    if not len(rows.offsets):
+        return []
+    ends = rows.offsets + rows.times_count(rows.sizes)
+    breaks = np.flatnonzero(rows.offsets[1:] != ends[:-1])
+    starts, stops = rows.offsets[np.r_[0, breaks + 1]].tolist(), ends[np.r_[breaks, -1]].tolist()
+    return [_Piece(track.source, start, stop - start) for start, stop in zip(starts, stops, strict=True)]
+
+
+def _file(form: Form, media: Media, audio: list[_Piece], audio_bytes: int) -> list[_Piece]:
+    track, container = media.tracks[0], media.container
+    placed: dict[Position, list[_Piece]] = {position: [] for position in Position}
+    for chunk in media.metadata:
+        placed[_position(chunk)] += _metadata_pieces(form, chunk)
+    head = form.chunk("fmt ", track.description.raw)
+    if container.fact is not None or needs_fact(track, container):
+        head += form.chunk("fact", form.fact(track.num_samples))
+    is_last = not placed[Position.AFTER_DATA] and kept_trailer(container, False) is None
+    chunks = [
+        *placed[Position.BEFORE_FMT],
+        _literal(head),
+        *placed[Position.BEFORE_DATA],
+        _literal(form.code("data") + form.data_size(audio_bytes)),
+        *audio,
+        _literal(b"" if container.stale_audio else form.audio_padding(audio_bytes, is_last)),
+        *placed[Position.AFTER_DATA],
+    ]
+    return [_literal(_file_header(form, media, _size(chunks), audio_bytes)), *chunks]
+
+
+def _position(chunk: Metadata) -> Position:
+    return chunk.position if isinstance(chunk, MetadataChunk) else Position.BEFORE_DATA
+
+
+def _has_later_chunks(media: Media) -> bool:
+    return Position.AFTER_DATA in map(_position, media.metadata)
+
+
+def _metadata_pieces(form: Form, chunk: Metadata) -> Iterator[_Piece]:
+    yield _literal(form.header(chunk.id, chunk.size, chunk.guid if isinstance(chunk, MetadataChunk) else b""))
+    yield _Piece(chunk.source, chunk.offset, chunk.size)
+    yield _literal(form.padding(chunk.size))
+
+
+def _file_header(form: Form, media: Media, chunk_bytes: int, audio_bytes: int) -> bytes:
+    file_bytes = form.first_chunk + chunk_bytes
+    if not form.has_ds64:
+        return form.file_header(file_bytes)
+    large = [chunk for chunk in media.metadata if chunk.size >= ALL_ONES_32]
+    entries = b"".join(form.build_fields("ds64 entry", id=form.code(c.id), size=c.size) for c in large)
+    file_bytes += form.header_bytes + DS64.size + len(entries)
+    sizes = form.ds64(file_bytes, audio_bytes, media.tracks[0].num_samples, len(large))
+    return form.file_header(file_bytes) + form.chunk("ds64", sizes + entries)
+
+
+def _literal(data: bytes) -> _Piece:
+    return _Piece(BytesSource(data), 0, len(data))
+
+
+def _size(pieces: Iterable[_Piece]) -> int:
+    return sum(piece.size for piece in pieces)
+
+
+def _copy(pieces: list[_Piece], file: BinaryIO, progress: Progress | None) -> None:
+    done, total = 0, _size(pieces)
+    for source, run in groupby(pieces, lambda piece: piece.source):
+        with source.open() as reader:
+            for _, offset, size in run:
+                for at in range(0, size, _PROGRESS_BYTES):
+                    length = min(_PROGRESS_BYTES, size - at)
+                    reader.copy_to(file, offset + at, length)
+                    done += length
+                    if progress is not None:
+                        progress(done, total)

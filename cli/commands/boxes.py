@@ -6,7 +6,8 @@ from sampletables import opening
 from sampletables.cli.output import echo
 from sampletables.formats import format_of, recognise
 from sampletables.limits import DEFAULT_LIMITS
-from sampletables.source import HEAD_BYTES, as_source
+from sampletables.opening import as_source
+from sampletables.source import HEAD_BYTES
 
 
 @click.command()

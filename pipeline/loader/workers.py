@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
-from sampletables.stores.waiting import Demand
+from sampletables.stores.demand import Demand
 
 
 class Job(NamedTuple):

@@ -5,7 +5,7 @@ from contextlib import suppress
 import sampletables as st
 from sampletables.cli.commands.info import describe
 from sampletables.mp4.checks import check_tables
-from sampletables.mp4.tree import list_boxes
+from sampletables.mp4.reader import list_boxes
 from sampletables.source import BytesSource
 from tests.support.paths import CASES
 

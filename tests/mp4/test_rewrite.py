@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import sampletables as st
-from sampletables.mp4.tree import list_boxes
-from sampletables.source import as_source
+from sampletables.mp4.reader import list_boxes
+from sampletables.opening import as_source
 from tests.support import oracle
 from tests.support.expected import CASE_FACTS, corpus_mp4s
 from tests.support.paths import CASES, CORPUS

@@ -39,8 +39,8 @@ def buckets(server, monkeypatch):
 def pauses(monkeypatch):
     """The seconds of each pause between retries. None of them is really waited for."""
     seconds = []
-    monkeypatch.setattr("sampletables.stores.sending.pause", seconds.append)
-    monkeypatch.setattr("sampletables.stores.sending._answered", set())
+    monkeypatch.setattr("sampletables.stores.objects.pause", seconds.append)
+    monkeypatch.setattr("sampletables.stores.objects._answered", set())
     return seconds
 
 

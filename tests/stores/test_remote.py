@@ -16,10 +16,10 @@ from hypothesis import strategies as some
 
 import sampletables as st
 from sampletables.errors import StoreError
+from sampletables.opening import as_source
 from sampletables.pipeline import Audio, AudioDecoder, Corpus, VideoDecoder
-from sampletables.source import as_source
-from sampletables.stores import ranges
 from sampletables.stores.locations import as_location
+from sampletables.stores.remote import plan_requests
 from tests.support.corpora import contents, whole_batch, write_wav
 from tests.support.paths import CASES
 from tests.support.shards import shards_of
@@ -39,13 +39,13 @@ def test_requests_cover_the_ranges_and_waste_a_tenth_at_most(spans):
     wanted, fetched = np.zeros(100_000, bool), np.zeros(100_000, int)
     for offset, size in spans:
         wanted[offset : offset + size] = True
-    for start, stop in ranges.plan_requests(spans):
+    for start, stop in plan_requests(spans):
         fetched[start:stop] += 1
     assert fetched[wanted].all() and fetched.max() <= 1 and fetched.sum() <= 1.1 * wanted.sum()
 
 
 def test_any_ranges_are_read_exactly_whatever_was_expected(url, monkeypatch):
-    monkeypatch.setattr(ranges, "REQUEST_BYTES", 6000)
+    monkeypatch.setattr("sampletables.stores.remote.REQUEST_BYTES", 6000)
     monkeypatch.setattr("sampletables.stores.remote._AHEAD_BYTES", 10_000)
     source, rng = as_source(url), np.random.default_rng(1)
     for _ in range(12):

@@ -12,8 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as some
 
 import sampletables as st
+from sampletables.opening import as_source
 from sampletables.pipeline import AudioDecoder, VideoDecoder
-from sampletables.source import BytesSource, as_source
+from sampletables.source import BytesSource
 from sampletables.stores.tar import Archive
 from tests.support.paths import CASES
 from tests.support.shards import write_shard

@@ -7,7 +7,7 @@ import numpy as np
 
 import sampletables as st
 from sampletables.source import BytesSource
-from sampletables.wav.tree import list_chunks
+from sampletables.wav.reader import list_chunks
 from tests.wav import build
 from tests.wav.build import INFO, chunk, sound
 from tests.wav.test_edits import bext, cues, label, labels, loops, region

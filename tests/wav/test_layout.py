@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 import sampletables as st
 from sampletables.pipeline import AudioDecoder
 from sampletables.source import BytesSource
-from sampletables.wav.tree import list_chunks
+from sampletables.wav.reader import list_chunks
 from tests.wav import build
 from tests.wav.build import INFO, chunk, codes, decoded, fmt, pcm16, plain, riff, sound
 

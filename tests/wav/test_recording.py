@@ -18,7 +18,8 @@ from numpy.testing import assert_array_equal
 
 import sampletables as st
 from sampletables.pipeline import AudioDecoder
-from sampletables.wav import Writer, appending
+from sampletables.source import FileSource
+from sampletables.wav import Writer
 from tests.wav import build
 from tests.wav.build import INFO, RATE, chunk, codes, decoded, libsndfile_reads, sound
 from tests.wav.test_writer import TOLERANCES, assert_close, written
@@ -228,7 +229,7 @@ def test_a_file_with_no_room_for_ds64_is_copied_once_to_pass_4_gib(path, monkeyp
         else:
             file.write(reader.read(offset, size))
 
-    monkeypatch.setattr(type(appending.FileSource(__file__).open()), "copy_to", copy_leaving_holes)
+    monkeypatch.setattr(type(FileSource(__file__).open()), "copy_to", copy_leaving_holes)
     size = 2**32 - 2000
     head = build.riff(build.fmt(), b"data" + struct.pack("<I", size), size=size + 36 + len(INFO))
     build.sparse_file(path, head, size, INFO)

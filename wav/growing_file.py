@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from sampletables import system
-from sampletables.wav.bookmark import BOOKMARK_BYTES, Bookmark, Tail
 from sampletables.wav.forms import ALL_ONES_32, DS64, RF64, RIFF, Form
+from sampletables.wav.layout import BOOKMARK_BYTES, Bookmark, Tail
 
 
 @dataclass(kw_only=True)

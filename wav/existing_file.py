@@ -9,18 +9,17 @@ from sampletables.errors import UnsupportedError
 from sampletables.limits import DEFAULT_LIMITS
 from sampletables.media import Media
 from sampletables.source import BytesSource, FileSource, Source, StreamSource
-from sampletables.wav.bookmark import Tail
 from sampletables.wav.chunks import Chunk, ChunkFile
 from sampletables.wav.container import MetadataChunk, Position, kept_trailer
+from sampletables.wav.edits import repair
 from sampletables.wav.encodings import ENCODINGS, Encoding
 from sampletables.wav.fmt import PCM, parse_fmt
 from sampletables.wav.forms import DS64, RIFF
-from sampletables.wav.growing import GrowingFile
-from sampletables.wav.layout import Layout, find_layout
-from sampletables.wav.mending import repair
+from sampletables.wav.growing_file import GrowingFile
+from sampletables.wav.layout import Layout, Tail, find_layout
 from sampletables.wav.metadata import SUMMARY_IDS
 from sampletables.wav.reader import media_of
-from sampletables.wav.storing import write
+from sampletables.wav.writer import write
 
 _ENCODER_BLOCK_BYTES = [2**power for power in range(5, 14)]
 

@@ -8,9 +8,8 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from sampletables import system
-from sampletables.atomic import write_sparse
 from sampletables.rows import Ints, starts_of
-from sampletables.source import COPY_PIECE_BYTES, Reader, Source
+from sampletables.source import COPY_PIECE_BYTES, Reader, Source, write_sparse
 
 Progress = Callable[[int, int], None]
 _BATCH_RANGES = 8192

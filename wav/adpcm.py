@@ -1,17 +1,21 @@
-"""Fill up the last ADPCM block of a file that is appended to.
+"""Encoding ADPCM: audio that arrives in pieces of any length becomes whole blocks. This loads FFmpeg.
 
-FFmpeg's encoders cannot start inside a block, and encoding the block again would change stored audio.
-So this follows the decoder through the old codes, then picks the best code for each new sample.
+FFmpeg's encoders cannot start inside a block, and encoding the block again would change stored audio. So to
+fill up the last block of a file that is appended to, we follow the decoder through the old codes, and then
+pick the best code for each new sample.
 """
 
 import struct
 from collections.abc import Callable
+from typing import cast
 
+import av
 import numpy as np
 from numpy.typing import NDArray
 
 from sampletables.description import Description
-from sampletables.wav.encodings import MS_PREDICTORS
+from sampletables.interrupts import signals_held
+from sampletables.wav.encodings import MS_PREDICTORS, Encoded
 
 #: A decoder's state for one channel. The sample that it last put out comes first.
 _State = tuple[int, ...]
@@ -29,7 +33,72 @@ _IMA_INDEX_CHANGES = (-1, -1, -1, -1, 2, 4, 6, 8)
 _MS_STEP_FACTORS = (230, 230, 230, 230, 307, 409, 512, 614, 768, 614, 512, 409, 307, 230, 230, 230)
 
 
-def fill_block(old: bytes, kept: int, samples: NDArray[np.int16], entry: Description) -> bytes:
+class BlockQueue:
+    """`open_block` is the file's last block, if only its first `kept` audio samples count."""
+
+    def __init__(self, entry: Description, open_block: bytes = b"", kept: int = 0) -> None:
+        self._entry, self._encoder = entry, _Encoder(entry)
+        self._open_block, self._kept = open_block, kept
+        self._waiting = np.zeros((entry.num_channels, 0), np.int16)
+
+    @property
+    def num_waiting(self) -> int:
+        return int(self._waiting.shape[1])
+
+    def add(self, samples: NDArray[np.int16]) -> Encoded:
+        """The blocks that `samples` complete."""
+        waiting = np.concatenate([self._waiting, samples], axis=1, dtype=np.int16)
+        length = self._entry.block_samples
+        ready = max((self._kept + waiting.shape[1]) // length * length - self._kept, 0)
+        self._waiting = waiting[:, ready:]
+        if not ready:
+            return Encoded(b"", 0)
+        old, room = self._open_block, -self._kept % length
+        filled = _fill_block(old, self._kept, waiting[:, :room], self._entry) if room else b""
+        self._open_block, self._kept = b"", 0
+        return Encoded(filled + self._encoder.encode(waiting[:, room:ready]), ready, len(old))
+
+    def finish(self) -> Encoded:
+        """The last block, padded with silence that is not counted."""
+        count = self.num_waiting
+        if not count:
+            return Encoded(b"", 0)
+        padding = np.zeros(
+            (self._entry.num_channels, self._entry.block_samples - self._kept - count), np.int16
+        )
+        return self.add(padding)._replace(num_samples=count)
+
+
+class _Encoder:
+    def __init__(self, entry: Description) -> None:
+        self._entry = entry
+        self._layout = "mono" if entry.num_channels == 1 else "stereo"
+        self._planar = entry.codec == "adpcm_ima_wav"
+        self._format = "s16p" if self._planar else "s16"
+        self._codec = cast(av.AudioCodecContext, av.CodecContext.create(entry.codec, "w"))
+        self._codec.sample_rate, self._codec.layout = entry.sample_rate, self._layout
+        self._codec.format, self._codec.thread_count = self._format, 1
+        self._codec.options = {"block_size": str(entry.block_bytes)}
+        self._codec.open()
+
+    def encode(self, samples: NDArray[np.int16]) -> bytes:
+        """The blocks of (channels, samples), whose length is a multiple of the block's."""
+        length = self._entry.block_samples
+        # PyAV raises and catches an exception for every block.
+        with signals_held():
+            blocks = [
+                self._encode_block(samples[:, at : at + length]) for at in range(0, samples.shape[1], length)
+            ]
+        return b"".join(blocks)
+
+    def _encode_block(self, block: NDArray[np.int16]) -> bytes:
+        planes = np.ascontiguousarray(block if self._planar else block.T.reshape(1, -1))
+        frame = av.AudioFrame.from_ndarray(planes, format=self._format, layout=self._layout)
+        frame.sample_rate = self._entry.sample_rate
+        return b"".join(bytes(packet) for packet in self._codec.encode(frame))
+
+
+def _fill_block(old: bytes, kept: int, samples: NDArray[np.int16], entry: Description) -> bytes:
     """A whole block: the first `kept` audio samples of `old` untouched, then (channels, samples)."""
     channels, is_ima = entry.num_channels, entry.codec == "adpcm_ima_wav"
     block = bytearray(old.ljust(entry.block_bytes, b"\0"))
