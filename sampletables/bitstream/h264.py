@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
 
 from sampletables.bitstream.bits import Bits, BitsError, Buffer
 from sampletables.bitstream.nal import (
@@ -73,14 +74,16 @@ class H264(NalSyntax):
     def spliced(self, keyframe: Buffer) -> bytes | None:
         return None if self.needs_earlier_gop(keyframe, b"") else bytes(keyframe)
 
+    @cached_property
+    def _may_be_444(self) -> bool:
+        profiles = [unit[1] for unit in self.configured_units if self.kind_of(unit) == _SPS]
+        return _HIGH_444 in profiles if profiles else not self.length_size
+
     def configuration_in(self, packet: Buffer) -> dict[tuple[int, int], bytes]:
         found = super().configuration_in(packet)
         # Old x264 builds wrote 4:4:4 streams that FFmpeg decodes rightly only after seeing their version.
-        before = self.first_slice(packet)[0]
-        if any(
-            self.kind_of(unit) == _SPS and unit[1] == _HIGH_444 for unit in (*self.configured_units, *before)
-        ):
-            for unit in before:
+        if self._may_be_444:
+            for unit in self.first_slice(packet)[0]:
                 if self.kind_of(unit) == _SEI and b"x264 - core" in bytes(unit[:64]):
                     found[_PPS + 1, 0] = self.framed(unit)
         return found
