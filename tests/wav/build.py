@@ -36,6 +36,32 @@ def fact(count):
     return chunk(b"fact", struct.pack("<I", count))
 
 
+def cues(*points):
+    entries = [struct.pack("<II4sIII", id, sample, b"data", 0, 0, sample) for id, sample in points]
+    return chunk(b"cue ", struct.pack("<I", len(points)) + b"".join(entries))
+
+
+def labels(*children):
+    return chunk(b"LIST", b"adtl" + b"".join(children))
+
+
+def label(id, text):
+    return chunk(b"labl", struct.pack("<I", id) + text)
+
+
+def region(id, length):
+    return chunk(b"ltxt", struct.pack("<II", id, length) + b"rgn " + bytes(8))
+
+
+def loops(*spans):
+    entries = [struct.pack("<6I", id, 0, first, last, 0, 0) for id, first, last in spans]
+    return chunk(b"smpl", b"p" * 28 + struct.pack("<II", len(spans), 2) + b"".join(entries) + b"xy")
+
+
+def bext(time_reference):
+    return chunk(b"bext", b"d" * 338 + struct.pack("<Q", time_reference) + b"v" * 256)
+
+
 def sound(count, channels=1):
     """(channels, count), each channel a different stretch of the chirp."""
     return np.stack([chirp(count, RATE, 100 + 700 * channel) for channel in range(channels)])

@@ -9,8 +9,7 @@ import sampletables as st
 from sampletables.source import BytesSource
 from sampletables.wav.reader import list_chunks
 from tests.wav import build
-from tests.wav.build import INFO, chunk, sound
-from tests.wav.test_edits import bext, cues, label, labels, loops, region
+from tests.wav.build import INFO, bext, chunk, cues, label, labels, loops, region, sound
 
 
 def seeds():

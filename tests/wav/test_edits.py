@@ -19,37 +19,25 @@ from sampletables.source import BytesSource
 from sampletables.wav import concat, trim
 from tests.support.paths import CASES, CORPUS, needs_corpus
 from tests.wav import build
-from tests.wav.build import INFO, RATE, chunk, decoded, libsndfile_reads, plain, sound
+from tests.wav.build import (
+    INFO,
+    RATE,
+    bext,
+    chunk,
+    cues,
+    decoded,
+    label,
+    labels,
+    libsndfile_reads,
+    loops,
+    plain,
+    region,
+    sound,
+)
 
 
 def at(sample):
     return Fraction(sample, RATE)
-
-
-def cues(*points):
-    entries = [struct.pack("<II4sIII", id, sample, b"data", 0, 0, sample) for id, sample in points]
-    return chunk(b"cue ", struct.pack("<I", len(points)) + b"".join(entries))
-
-
-def labels(*children):
-    return chunk(b"LIST", b"adtl" + b"".join(children))
-
-
-def label(id, text):
-    return chunk(b"labl", struct.pack("<I", id) + text)
-
-
-def region(id, length):
-    return chunk(b"ltxt", struct.pack("<II", id, length) + b"rgn " + bytes(8))
-
-
-def loops(*spans):
-    entries = [struct.pack("<6I", id, 0, first, last, 0, 0) for id, first, last in spans]
-    return chunk(b"smpl", b"p" * 28 + struct.pack("<II", len(spans), 2) + b"".join(entries) + b"xy")
-
-
-def bext(time_reference):
-    return chunk(b"bext", b"d" * 338 + struct.pack("<Q", time_reference) + b"v" * 256)
 
 
 @pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_24", "DOUBLE", "ULAW"])

@@ -14,7 +14,7 @@ import sampletables as st
 from sampletables.wav import Writer
 from tests.wav import build
 from tests.wav.build import INFO, RATE, chunk, codes, decoded, libsndfile_reads, riff, sound
-from tests.wav.test_writer import written
+from tests.wav.recordings import written
 
 ID3V1 = b"TAG" + b"a title".ljust(125, b"\0")
 UNKNOWN = chunk(b"abcd", b"an odd size")

@@ -22,7 +22,7 @@ from sampletables.source import FileSource
 from sampletables.wav import Writer
 from tests.wav import build
 from tests.wav.build import INFO, RATE, chunk, codes, decoded, libsndfile_reads, sound
-from tests.wav.test_writer import TOLERANCES, assert_close, written
+from tests.wav.recordings import TOLERANCES, assert_close, written
 
 RECORDER = """
 import os, signal, sys

@@ -13,31 +13,9 @@ import sampletables as st
 from sampletables.wav import Writer
 from tests.wav import build
 from tests.wav.build import RATE, decoded, ffmpeg_reads, libsndfile_reads, sound
+from tests.wav.recordings import TOLERANCES, assert_close, written
 
-# The largest error, in a signal of amplitude 0.5. ADPCM's is the root mean square.
-TOLERANCES = {
-    **{f"pcm{bits}": 2.0**-bits for bits in (8, 16, 24, 32)},
-    "float32": 0,
-    "float64": 0,
-    "alaw": 0.016,
-    "mulaw": 0.016,
-    "ima_adpcm": 0.02,
-    "ms_adpcm": 0.02,
-}
 SETTINGS = [(name, n) for name in TOLERANCES for n in (1, 2, 6) if n <= 2 or "adpcm" not in name]
-
-
-def written(*pieces, **settings):
-    file = io.BytesIO()
-    with Writer(file, **{"sample_rate": RATE} | settings) as writer:
-        for piece in pieces:
-            writer.write(piece)
-    return file.getvalue()
-
-
-def assert_close(found, expected, encoding):
-    error = np.abs(found[:, : expected.shape[1]] - expected)
-    assert (np.sqrt(np.mean(error**2)) if "adpcm" in encoding else error.max()) <= TOLERANCES[encoding]
 
 
 @pytest.mark.parametrize(("encoding", "channels"), SETTINGS)
