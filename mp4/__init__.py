@@ -1,7 +1,8 @@
 """MP4, MOV and 3GP files: the reader, the sample table builders, the edits and the writer.
 
 To follow a file in, start at `reader`, which leads to `trak` and `stbl`. To follow one out, start at
-`writer`, which leads to the layouts and builders. `edits` lies between them.
+`writer`, which leads to the layouts and builders. `edits` lies between them, and `header_fields` lists the
+fields of the headers that we write.
 """
 
 from sampletables.mp4.assemble import audio_entry, track_from_packets, video_entry

@@ -36,7 +36,20 @@ def _configured(codec: str, config: bytes, is_video: bool) -> tuple[bytes, bytes
 
 
 def video_entry(codec: str, width: int, height: int, config: bytes = b"") -> Description:
-    """A sample description. `config` is the body of a box such as `avcC`, or the `esds` payload."""
+    """Describe a video codec, for `track_from_packets`.
+
+    Args:
+        codec: FFmpeg's name for it, such as `"h264"`.
+        width: The stored picture's width in pixels.
+        height: Its height.
+        config: The body of the codec's configuration box, such as `avcC`, or the payload of `esds`.
+
+    Returns:
+        The description, with its MP4 sample entry.
+
+    Raises:
+        ValueError: MP4 does not store the codec, it needs a `config`, or a side is not 1 to 65,535.
+    """
     if not (0 < width < 2**16 and 0 < height < 2**16):
         raise ValueError(f"a picture of {width}x{height} does not fit a sample entry")
     fourcc, child = _configured(codec, config, True)
@@ -45,7 +58,20 @@ def video_entry(codec: str, width: int, height: int, config: bytes = b"") -> Des
 
 
 def audio_entry(codec: str, sample_rate: int, num_channels: int, config: bytes = b"") -> Description:
-    """A sample description. `config` is the body of a box such as `dOps`, or the `esds` payload."""
+    """Describe an audio codec, for `track_from_packets`.
+
+    Args:
+        codec: FFmpeg's name for it, such as `"aac"` or `"pcm_s16le"`.
+        sample_rate: Audio samples a second.
+        num_channels: The number of channels. Where `config` states them or the rate, it decides.
+        config: The body of the codec's configuration box, such as `dOps`, or the payload of `esds`.
+
+    Returns:
+        The description, with its MP4 sample entry.
+
+    Raises:
+        ValueError: MP4 does not store the codec, it needs a `config`, or the rate or channels do not fit.
+    """
     if not (0 < sample_rate < 2**31 and 0 < num_channels < 2**16):
         raise ValueError(f"{num_channels} channels at {sample_rate} Hz do not fit a sample entry")
     fourcc, child = _configured(codec, config, False)
@@ -68,7 +94,26 @@ def track_from_packets(
     edits: Sequence[Edit] = (),
     id: int = 1,
 ) -> Track:
-    """A track of `packets`, in decode order, for `Media([track, ...])`. An inconsistent table is refused."""
+    """Make a track of your own packets, for `Media([track, ...])`.
+
+    Each column is one value for all packets, or one for each.
+
+    Args:
+        packets: The encoded packets in decode order. They are held in memory.
+        entry: Their description, as from `video_entry` or `audio_entry`.
+        timescale: Ticks a second.
+        durations: The ticks from each packet's decode time to the next one's.
+        composition_offsets: The ticks from each packet's decode time to when it is shown.
+        sync: Whether decoding can start at each packet.
+        edits: The edit list. Without one, all packets are presented.
+        id: The track's id, which must differ from those of the other tracks in its `Media`.
+
+    Returns:
+        The track.
+
+    Raises:
+        MalformedError: The columns do not agree with the packets, or hold an impossible value.
+    """
     data = [bytes(packet) for packet in packets]
     sizes = np.array([len(packet) for packet in data], np.int64)
     table = SampleTable(

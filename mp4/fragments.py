@@ -62,7 +62,9 @@ class Fragments:
     def __init__(self, moov: Children, limits: Limits) -> None:
         self._limits = limits
         self._tracks: dict[int, _TrackRuns] = {}
-        for kind, _, start, end in moov.inside(b"mvex").places if b"mvex" in moov else ():
+        if b"mvex" not in moov:
+            return
+        for kind, _, start, end in moov.inside(b"mvex").places:
             if kind == b"trex" and end - start >= 24:
                 track_id, *defaults = struct.unpack_from(">4x5I", moov.data, start)
                 self._tracks[track_id] = _TrackRuns(tuple(defaults))

@@ -19,7 +19,19 @@ _REBUILT = frozenset(b"stsd stsz stz2 stsc stts ctts stss stco co64 free skip".s
 
 
 def parse_stbl(data: bytes, *, limits: Limits = DEFAULT_LIMITS) -> SampleTable:
-    """Parse a whole `stbl` box, as `build_stbl` returns it."""
+    """Read a table back from a whole `stbl` box, as `build_stbl` returns it.
+
+    Args:
+        data: The box, with its header.
+        limits: Bounds the number of rows.
+
+    Returns:
+        The table.
+
+    Raises:
+        MalformedError: A box is missing or too short, or the tables contradict each other.
+        LimitError: The table has more rows than `limits` allows.
+    """
     data = bytes(data)
     parser = TableParser(Children(data, 0, len(data), "<bytes>: ").inside(b"stbl"), limits, "stbl")
     table = parser.parse(None)

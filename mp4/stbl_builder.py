@@ -15,7 +15,21 @@ from sampletables.table import SampleTable
 
 
 def build_stbl(table: SampleTable, *, force_co64: bool = False) -> bytes:
-    """The whole box. Samples that lie end to end and share a description share a chunk."""
+    """Build the whole `stbl` box in its smallest correct form.
+
+    Samples that lie end to end and share a description share a chunk. The offsets are stored as they are.
+    A table starts at time 0, so `start_dts` is not stored.
+
+    Args:
+        table: The samples.
+        force_co64: Store 64-bit chunk offsets even if 32 bits would do.
+
+    Returns:
+        The box, with its header.
+
+    Raises:
+        MalformedError: A duration, a composition offset or the number of samples does not fit in 32 bits.
+    """
     chunks = chunk_rows(table)
     return box(b"stbl", build_unplaced(table, chunks), build_offsets(table.rows.offsets[chunks], force_co64))
 
@@ -57,6 +71,14 @@ def _runs(table: SampleTable, column: Ints) -> tuple[Ints, Ints]:
 
 
 def build_stsd(table: SampleTable) -> bytes:
+    """Build `stsd`, which holds the sample entries of the table's descriptions.
+
+    Args:
+        table: The samples.
+
+    Returns:
+        The box, with its header.
+    """
     version = max((stsd_version(entry) for entry in table.entries), default=0)
     return full_box(
         b"stsd", version, 0, len(table.entries).to_bytes(4), *(entry.raw for entry in table.entries)
@@ -64,12 +86,34 @@ def build_stsd(table: SampleTable) -> bytes:
 
 
 def build_stts(table: SampleTable) -> bytes:
+    """Build `stts`, which holds the durations.
+
+    Args:
+        table: The samples.
+
+    Returns:
+        The box, with its header.
+
+    Raises:
+        MalformedError: A duration does not fit in 32 bits.
+    """
     check_range("duration", table.rows.durations, 0, UINT32_MAX)
     lengths, durations = _runs(table, table.rows.durations)
     return full_box(b"stts", 0, 0, counted(lengths, durations // _frames_per_sample(table)))
 
 
 def build_ctts(table: SampleTable) -> bytes:
+    """Build `ctts`, which holds the composition offsets. It has version 1 if any is negative.
+
+    Args:
+        table: The samples.
+
+    Returns:
+        The box, or no bytes if every offset is 0.
+
+    Raises:
+        MalformedError: An offset does not fit in 32 bits.
+    """
     shifts = table.rows.composition_offsets
     if not shifts.any():  # A constant offset still needs the box, unless it is 0.
         return b""
@@ -78,11 +122,30 @@ def build_ctts(table: SampleTable) -> bytes:
 
 
 def build_stss(table: SampleTable) -> bytes:
+    """Build `stss`, which lists the sync samples.
+
+    Args:
+        table: The samples.
+
+    Returns:
+        The box, or no bytes if every sample is one.
+    """
     # A missing stss means "all sync", so "none" needs an empty one.
     return b"" if table.rows.sync.all() else full_box(b"stss", 0, 0, counted(np.flatnonzero(table.sync) + 1))
 
 
 def build_stsz(table: SampleTable) -> bytes:
+    """Build `stsz`, which holds each sample's size, or the one size that all have.
+
+    Args:
+        table: The samples.
+
+    Returns:
+        The box, with its header.
+
+    Raises:
+        MalformedError: The number of samples does not fit in 32 bits.
+    """
     sizes, frames = table.rows.sizes, _frames_per_sample(table)
     check_range("sample count", np.array([len(table) * frames]), 0, UINT32_MAX)
     # A constant size of 0 would announce a list.
@@ -94,6 +157,14 @@ def build_stsz(table: SampleTable) -> bytes:
 
 
 def build_stsc(table: SampleTable) -> bytes:
+    """Build `stsc`, which gives each chunk its number of samples and its description.
+
+    Args:
+        table: The samples.
+
+    Returns:
+        The box, with its header.
+    """
     return _build_stsc(table, chunk_rows(table))
 
 
@@ -105,7 +176,15 @@ def _build_stsc(table: SampleTable, chunks: Ints) -> bytes:
 
 
 def build_stco(table: SampleTable, *, force_co64: bool = False) -> bytes:
-    """`stco`, or `co64` where an offset needs it."""
+    """Build `stco`, which holds the chunks' offsets, or `co64` if one of them needs 64 bits.
+
+    Args:
+        table: The samples.
+        force_co64: Store 64-bit chunk offsets even if 32 bits would do.
+
+    Returns:
+        The box, with its header.
+    """
     return build_offsets(table.rows.offsets[chunk_rows(table)], force_co64)
 
 

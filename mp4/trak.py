@@ -56,8 +56,9 @@ def parse_trak(trak: Children, movie: Movie, short_place: str) -> Track:
         edits = _open_ended(edits, table, timescale, kind)
     if kind == "audio":
         table.entries = tuple([_complete(entry, table, timescale, movie.reader) for entry in table.entries])
-    for entry in table.entries if kind == "video" else ():
-        movie.limits.check("side_pixels", max(entry.width, entry.height), trak.place)
+    elif kind == "video":
+        for entry in table.entries:
+            movie.limits.check("side_pixels", max(entry.width, entry.height), trak.place)
     fields = {
         "id": track_id,
         "kind": kind,

@@ -36,11 +36,26 @@ def write(
     overwrite: bool = True,
     progress: Progress | None = None,
 ) -> None:
-    """Store `media` with `moov` first, copying its samples byte for byte. `dst` appears whole or not at all.
+    """Store `media` as an MP4 file with `moov` first, copying its samples byte for byte.
 
-    `fragment_seconds` starts a fragment at the first keyframe after each multiple of it.
-    `interleave_seconds` sets the length of a chunk; by default one file's samples keep their order.
-    `progress` is called with the bytes done and the total.
+    The file appears whole or not at all, and may replace its own source.
+
+    Args:
+        dst: A local path.
+        media: An opened MP4 file, an edit of one, or tracks of your own.
+        fragment_seconds: Write fragments, each from the first keyframe at or after a multiple of this.
+        interleave_seconds: The length of a chunk. By default, samples of one file keep their order, and
+            those of several are interleaved every half second.
+        force_co64: Store 64-bit chunk offsets even if 32 bits would do.
+        overwrite: Whether an existing file may be replaced.
+        progress: Called with the bytes done and the total as the samples are copied.
+
+    Raises:
+        ValueError: A length is not above 0, or `fragment_seconds` is given with an option for chunks.
+        UnsupportedError: `media` is of another format or holds what cannot be moved, such as an encrypted
+            track; the fragments are too many or too large; or `dst` is a URL.
+        MalformedError: The source is truncated or has changed, or a value does not fit in MP4's tables.
+        FileExistsError: `dst` exists, and `overwrite` is false.
     """
     fragment, period = (
         _positive("fragment_seconds", fragment_seconds),

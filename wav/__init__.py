@@ -1,4 +1,9 @@
-"""Write, cut, join and mend WAV files. `sampletables.open` reads them."""
+"""Record, cut, join, mend and write WAV files. `sampletables.open` reads them.
+
+Start at `reader`: `layout` finds the chunks, `fmt` the codec, and `audio` makes the table.
+`edits` goes from `Media` to `Media`, and `writer` stores one. `recorder` encodes arrays into a
+`growing_file`. `header_fields` lists the fields of the chunks that we write.
+"""
 
 from sampletables.wav.edits import concat, repair, trim
 from sampletables.wav.recorder import Writer

@@ -27,9 +27,21 @@ _TO_PCM = "convert to PCM first (ffmpeg -i IN.wav -c:a pcm_s16le OUT.wav)"
 
 
 def trim(media: Media, start: Seconds = 0, end: Seconds | None = None, *, keyframes: bool = False) -> Media:
-    """Keep `start` to `end` seconds, each rounded half up to an audio sample. `end` may pass the file's end.
+    """Keep a range of a WAV file's audio, exact to the sample. Markers and time references move with it.
 
-    A compressed file can begin only where a block does. `keyframes=True` moves `start` back to there.
+    Args:
+        media: An opened WAV file, or an edit of one.
+        start: The first second to keep. It is rounded half up to an audio sample, as `end` is.
+        end: The second to stop before. If it is None or past the end, the rest is kept.
+        keyframes: Move `start` back to the start of its block, the only place where compressed audio can
+            begin.
+
+    Returns:
+        The cut. Its `notes` say what was moved or left out.
+
+    Raises:
+        ValueError: The range is empty, or starts outside the file.
+        UnsupportedError: `media` is not WAV, or its codec cannot be cut exactly there.
     """
     track, _ = unpack(media)
     _require_known_blocks(media, track, "trim")
@@ -58,7 +70,18 @@ def trim(media: Media, start: Seconds = 0, end: Seconds | None = None, *, keyfra
 
 
 def concat(parts: Iterable[Media]) -> Media:
-    """Join parts of one format end to end, with the first one's metadata and every part's markers."""
+    """Join WAV files end to end.
+
+    Args:
+        parts: Opened files or edits, all of one rate, codec, bit depth and channel layout.
+
+    Returns:
+        The joined audio, with the first part's metadata and every part's markers.
+
+    Raises:
+        ValueError: There are no parts.
+        UnsupportedError: A part is not WAV, the parts differ, or their codec cannot be joined exactly.
+    """
     parts = list(parts)
     if not parts:
         raise ValueError("there is nothing to join")
@@ -183,7 +206,17 @@ def _chain(tracks: Sequence[Track], name: str) -> tuple[Source, Rows]:
 
 
 def repair(media: Media) -> Media:
-    """Return `media` mended. Its `notes` say what changed and what could not; `problems` are those left."""
+    """Mend a WAV file's sizes and counts. No audio sample is changed.
+
+    Args:
+        media: An opened WAV file.
+
+    Returns:
+        The mended file. Its `notes` say what changed and what could not, and its `problems` are those left.
+
+    Raises:
+        UnsupportedError: `media` is not WAV.
+    """
     track, container = unpack(media)
     codes = {problem.code for problem in media.problems}
     if container.stale_audio is not None:

@@ -47,11 +47,12 @@ def join_metadata(parts: Sequence[Media], forms: Sequence[Form], starts: Sequenc
     kinds = {marker_kind(chunk, forms[0]) for chunk in kept}
     joined, used_ids, left_out = Markers(forms[0]), set[int](), []
     cues = loops = 0
-    for index, (part, form, start) in enumerate(zip(parts, forms, starts, strict=True)):
+    for part, form, start in zip(parts, forms, starts, strict=True):
         markers = read_markers(part.metadata, form)
         joined.extend(markers, start, used_ids)
         cues, loops = cues + len(markers.cues), loops + len(markers.loops)
-        for chunk in part.metadata if index else ():
+    for part, form in zip(parts[1:], forms[1:], strict=True):
+        for chunk in part.metadata:
             kind = marker_kind(chunk, form)
             if kind is not None and kind not in kinds and form.id_bytes == forms[0].id_bytes:
                 kinds.add(kind)

@@ -28,11 +28,33 @@ _PIECE_VALUES = 1 << 20
 
 
 class Writer:
-    """Writes straight to `dst`, so that a recording that is killed keeps all that was flushed.
+    """Records arrays as a WAV file. Use it in a `with` block, or call `close`.
 
-    `encoding` is pcm8, pcm16 (the default), pcm24, pcm32, float32, float64, alaw, mulaw, ima_adpcm or
-    ms_adpcm. With `append=True` an existing file is continued: settings that are left out are the file's,
-    and those that are given must match it. A file object is left open.
+    It writes straight to `dst`, so a recording that is killed keeps all that was flushed. Past 4 GiB the file
+    becomes RF64. After a failure, the writer keeps the audio that was stored whole, and closes.
+
+    Args:
+        dst: A local path, or a binary file or pipe, which is left open.
+        sample_rate: Audio samples a second. A new file needs it.
+        num_channels: For a new file, 1 by default. ADPCM allows 1 or 2.
+        encoding: `pcm8`, `pcm16` (a new file's default), `pcm24`, `pcm32`, `float32`, `float64`, `alaw`,
+            `mulaw`, `ima_adpcm` or `ms_adpcm`.
+        append: Continue the file if it exists. Settings that are left out are then the file's, and those
+            that are given must match it.
+        overwrite: Whether an existing file may be replaced, when not appending.
+
+    Attributes:
+        sample_rate: The file's audio samples a second.
+        num_channels: Its number of channels.
+        encoding: The name of its encoding.
+
+    Raises:
+        TypeError: A new file is given no `sample_rate`.
+        ValueError: A setting is impossible or differs from the file's, or `dst` cannot be read and sought
+            for appending.
+        UnsupportedError: The existing file needs repair or has a codec that we do not write, or `dst` is a
+            URL.
+        FileExistsError: `dst` exists, and neither `overwrite` nor `append` is true.
     """
 
     sample_rate: int
@@ -101,10 +123,19 @@ class Writer:
         return self._output.num_samples + (self._blocks.num_waiting if self._blocks else 0)
 
     def write(self, samples: ArrayLike) -> None:
-        """Add an array of (channels, samples), or of (samples,) for one channel.
+        """Add audio to the end. An array that is refused writes nothing.
 
         Full scale is -1 to 1 for floats, and the type's whole range for integers. An integer encoding rounds
-        to the nearest value, ties to even, and clips. A refused array writes nothing.
+        to the nearest value, ties to even, and clips.
+
+        Args:
+            samples: An array of (channels, samples), or of (samples,) for one channel.
+
+        Raises:
+            TypeError: The values are neither floats nor integers of 8, 16 or 32 bits.
+            ValueError: The shape is wrong, the encoding cannot store its NaN, or the writer is closed.
+            UnsupportedError: An existing file would pass 4 GiB, and cannot become RF64.
+            OSError: Writing failed.
         """
         self._require_open()
         array = self._checked(np.asarray(samples))
@@ -114,13 +145,22 @@ class Writer:
                 self._store(self._encode(array[:, at : at + step]))
 
     def flush(self) -> None:
-        """Bring the sizes and `fact` up to date and sync. ADPCM holds back a block that is not full."""
+        """Bring the sizes and `fact` up to date, and sync. ADPCM holds back a block that is not full.
+
+        Raises:
+            ValueError: The writer is closed.
+            OSError: Writing failed.
+        """
         self._require_open()
         with self._closing_on_failure():
             self._output.update()
 
     def close(self) -> None:
-        """Finish the file. Closing again does nothing."""
+        """Store what is held back, and finish and sync the file. Closing again does nothing.
+
+        Raises:
+            OSError: Writing failed.
+        """
         if self._closed:
             return
         with self._closing_on_failure():

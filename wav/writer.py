@@ -26,9 +26,21 @@ class _Piece(NamedTuple):
 
 
 def write(dst: StrPath, media: Media, *, overwrite: bool = True, progress: Progress | None = None) -> None:
-    """Write `media` with its metadata chunks, whole or not at all. Past 4 GiB it becomes RF64.
+    """Store `media` as a WAV file with its metadata chunks, copying its audio byte for byte.
 
-    `progress(done_bytes, total_bytes)` is called as the bytes are copied.
+    The file appears whole or not at all, and may replace its own source. It keeps its form, except that RIFF
+    and RF64 are chosen by whether it passes 4 GiB.
+
+    Args:
+        dst: A local path.
+        media: An opened WAV file, or an edit of one.
+        overwrite: Whether an existing file may be replaced.
+        progress: Called with the bytes done and the total as they are copied.
+
+    Raises:
+        UnsupportedError: A WAV file cannot hold `media`, or `dst` is a URL.
+        MalformedError: The source has changed since it was opened.
+        FileExistsError: `dst` exists, and `overwrite` is false.
     """
     pieces = _lay_out(media)
     with atomic_output(dst, overwrite=overwrite) as file:

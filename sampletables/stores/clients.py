@@ -75,9 +75,10 @@ def _store(
 
     # A bucket is reached over plain HTTP only if its endpoint is set to such a URL.
     client: dict[str, Any] = {"allow_http": scheme != "https"}
-    for option in _CLIENT_OPTIONS if scheme in _PREFIXES else ():
-        if value := os.environ.get(_PREFIXES[scheme] + option.upper()):
-            client[option] = value
+    if prefix := _PREFIXES.get(scheme):
+        for option in _CLIENT_OPTIONS:
+            if value := os.environ.get(prefix + option.upper()):
+                client[option] = value
     if (seconds := number_setting("SAMPLETABLES_TIMEOUT", float)) is not None:
         client["timeout"] = timedelta(seconds=seconds)
     if access.user_info:
