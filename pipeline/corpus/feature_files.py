@@ -22,7 +22,8 @@ FEATURE_SUFFIXES = frozenset({".npy", ".htk", ".mfc", ".mfcc", ".fbank", ".fbk",
 HTK_TICKS_PER_SECOND = 10_000_000
 _HEADER_BYTES = 12
 _BASE_KIND, _COMPRESSED, _CHECKSUM = 0o77, 0o2000, 0o10000
-_USER, _LAST_KIND = 9, 11
+_USER = 9
+_LAST_KIND = 11
 # WAVEFORM, IREFC and DISCRETE store 16-bit integers. IREFC's are reflection coefficients times 32767.
 _SHORT_KINDS = {0: 1, 5: 32767, 10: 1}
 # A compressed file starts with a scale and a bias vector of floats, which its header counts as 4 frames.
