@@ -3,7 +3,7 @@ PYTHON ?= python3
 # torchcodec needs FFmpeg's shared libraries, and the rewrite benchmark the ffmpeg program.
 FFMPEG ?= $(CURDIR)/.venv-ffmpeg
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint docs benchmark
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py
@@ -16,6 +16,9 @@ lint: .venv/ready
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy --strict sampletables
 	.venv/bin/lint-imports
+
+docs: .venv/ready
+	.venv/bin/python docs/make_api.py
 
 benchmark: .venv-benchmark/ready $(FFMPEG)/bin/ffmpeg
 	PATH="$(FFMPEG)/bin:$$PATH" LD_LIBRARY_PATH="$(FFMPEG)/lib" .venv-benchmark/bin/python -m benchmarks $(NAME)

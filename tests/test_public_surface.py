@@ -1,6 +1,7 @@
 """Programs keep working: every public name, signature and command flag is pinned in `public_surface.txt`.
 
-After adding to the surface, run `python -m tests.test_public_surface`. A line that goes is a broken promise.
+After adding to the surface, run `python -m tests.test_public_surface` and `make docs`. To make a class's member
+public, first add a line with its dotted name to that file. A line that goes is a broken promise.
 """
 
 import inspect
@@ -25,10 +26,9 @@ def signature(function):
     return re.sub(r"Limits\(.*?\)", "Limits()", re.sub(r" at 0x\w+", "", text))
 
 
-def members_in_reference(name):
-    """A class's public members are those that its row in the reference lists after its name."""
-    row = re.search(rf"^\| `{name}\b[^|]*\|[^|]*\|([^|]*)\|$", REFERENCE, re.MULTILINE)
-    return re.findall(r"`(\w+)", row[1]) if row else []
+def pinned_members(path):
+    """A class's public members are those that have a line. Each must still exist, with the same signature."""
+    return re.findall(rf"^{re.escape(path)}\.(\w+)", PINNED.read_text(), re.MULTILINE)
 
 
 def describe(prefix, name, value):
@@ -38,7 +38,7 @@ def describe(prefix, name, value):
         yield f"{prefix}.{name} < {', '.join(base.__name__ for base in value.__bases__)}"
         return
     yield f"{prefix}.{name}{signature(value)}"
-    for member in members_in_reference(name) if isinstance(value, type) else ():
+    for member in pinned_members(f"{prefix}.{name}"):
         # An attribute that only instances have shows in the source.
         own = [base for base in value.__mro__ if base.__module__.startswith("sampletables")]
         declared = re.search(rf"(self\.|^    ){member}\b", "".join(map(inspect.getsource, own)), re.MULTILINE)
@@ -77,8 +77,9 @@ def test_the_surface_is_as_pinned():
     assert surface() == PINNED.read_text().splitlines()
 
 
-def test_the_reference_has_every_name_and_flag():
-    assert [name for _, name in names() if not re.search(rf"`(st\.)?{name}\b", REFERENCE)] == []
+def test_the_manual_has_every_name_and_flag():
+    api = (ROOT / "docs" / "api.md").read_text()
+    assert [name for _, name in names() if not re.search(rf"^##+ (\w+\.)?{name}$", api, re.MULTILINE)] == []
     for command, word in flags():
         row = re.search(rf"^\| `{command}\b.*", REFERENCE.split("## Commands")[1], re.MULTILINE)[0]
         assert not word.startswith("--") or word in row, (command, word)

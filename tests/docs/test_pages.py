@@ -17,6 +17,8 @@ from tests.support.signals import chirp
 
 PAGES = sorted(page.name for page in (ROOT / "docs").glob("*.md"))
 BLOCK = re.compile(r"^(?:<!-- needs: (.*?) -->\n)?```(python|sh)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+# A block of text shows what the code before it prints.
+OUTPUT = re.compile(r"^```\n\n```text\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # What else a block may need, a GPU or a network, is never there in CI.
 MODULES = {"dask": "distributed", "remote": "obstore"}
 MODULES |= {name: name for name in ("torch", "jax", "lightning", "transformers")}
@@ -54,10 +56,13 @@ def run_blocks(page):
 
 
 @pytest.mark.parametrize("name", [name for name in PAGES if BLOCK.search((ROOT / "docs" / name).read_text())])
-def test_the_code_of_a_page_runs(name, files, tmp_path, monkeypatch):
+def test_the_code_of_a_page_runs(name, files, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "files"))
     if not run_blocks(ROOT / "docs" / name):
         pytest.skip("its blocks need an extra that is not installed")
+    printed = capsys.readouterr().out
+    for shown in OUTPUT.findall((ROOT / "docs" / name).read_text()):
+        assert shown in printed
 
 
 def test_the_readme_runs_on_the_files_of_the_demo(tmp_path, monkeypatch, capsys):
