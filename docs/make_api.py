@@ -54,7 +54,7 @@ class Entry:
 
 def load(root: Path, pinned: str) -> list[Entry]:
     """The entries of a pinned surface, whose lines start with a dotted name."""
-    package = griffe.load("sampletables", search_paths=[root], docstring_parser="google")
+    package = griffe.load("sampletables", search_paths=[root], try_relative_path=False)
     paths = re.findall(r"^sampletables[\w.]+", pinned, re.MULTILINE)
     entries = []
     for path in paths:

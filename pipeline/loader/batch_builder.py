@@ -83,7 +83,7 @@ def choose_backend(
 
 
 class BatchBuilder:
-    """`whole` is the global step, of which `work` is this rank's share."""
+    """`whole` is the global step, of which `context` has this rank's share."""
 
     def __init__(
         self,
