@@ -1,6 +1,6 @@
 """Write docs/api.md from the docstrings of the names in tests/public_surface.txt. `make docs` runs this.
 
-griffe reads the source without importing it. What the docstrings leave undescribed is listed, and is an error.
+griffe reads the source without importing it. Whatever is left undescribed is listed, and is an error.
 """
 
 import re
@@ -80,7 +80,7 @@ def sections(definition: griffe.Object) -> list[griffe.DocstringSection]:
     """The parts of a docstring, which for a class include those of its `__init__`."""
     owners = [definition, definition.members.get("__init__")] if definition.is_class else [definition]
     docstrings = [owner.docstring for owner in owners if owner and owner.docstring]
-    options = {"warnings": False, "returns_multiple_items": False, "returns_named_value": False}
+    options = {"warnings": False, "returns_multiple_items": False}
     return [section for docstring in docstrings for section in docstring.parse("google", **options)]
 
 
@@ -142,7 +142,7 @@ def gaps(entries: list[Entry]) -> Iterator[str]:
 
 
 def spelled(expression: griffe.Expr | str, scope: griffe.Object) -> str:
-    """A type or default, with our own aliases and constants written out, since a reader cannot import them."""
+    """A type or default, with our own aliases and constants written out: a reader cannot import them."""
     if isinstance(expression, str):
         return expression
     if isinstance(expression, griffe.ExprName | griffe.ExprAttribute):
@@ -201,7 +201,9 @@ def body(title: str, definition: griffe.Object, attributes: dict[str, str]) -> I
     for part in parts:
         kind = part.kind.value
         if kind in ("returns", "yields"):
-            yield f"**{kind.title()}:** {' '.join(part.value[0].description.split())}"
+            result = part.value[0]  # griffe takes a first word that ends in a colon for a name.
+            text = ": ".join(filter(None, [result.name, result.description]))
+            yield f"**{kind.title()}:** {' '.join(text.split())}"
         elif kind in ("raises", "warns"):
             yield from bullets(kind.title(), {str(item.annotation): item.description for item in part.value})
         elif kind == "admonition":
