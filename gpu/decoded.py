@@ -9,7 +9,7 @@ from av import VideoFormat, VideoFrame
 
 from sampletables.description import Orientation
 from sampletables.errors import UnsupportedError
-from sampletables.gpu.picture_arguments import Layout, lay_out
+from sampletables.gpu.picture_arguments import PackedPicture, lay_out
 from sampletables.gpu.pictures import LUMA_SHARES, PIXEL_FORMATS, Framing, Picture
 from sampletables.gpu.runtime import Bytes
 from sampletables.pipeline.decode.rgb import RgbConverter
@@ -34,7 +34,7 @@ class DevicePlane(NamedTuple):
 class Planes(NamedTuple):
     """One of the two kinds of planes is empty. `frame` keeps their memory alive."""
 
-    layout: Layout
+    layout: PackedPicture
     host_planes: Sequence[Bytes]
     device_planes: Sequence[DevicePlane]
     frame: object

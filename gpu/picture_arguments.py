@@ -49,7 +49,7 @@ class Region(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class PackedPicture:
     """A picture cut down to what one framing needs, packed into `size_bytes`."""
 
     regions: tuple[Region, ...]
@@ -93,7 +93,7 @@ def _cut(whole: Filter, start: int, count: int, source: int) -> _Axis:
 
 
 @functools.lru_cache(maxsize=256)
-def lay_out(picture: Picture, framing: Framing, pitch_multiple: int = _WORD_BYTES) -> Layout | None:
+def lay_out(picture: Picture, framing: Framing, pitch_multiple: int = _WORD_BYTES) -> PackedPicture | None:
     """None if the picture is shrunk so far (over a hundredfold) that one column's taps overflow a tile."""
     (top, left), (height, width), (corner, row_stride, column_stride) = _in_stored_orientation(framing)
     interleaves, sample_bytes = picture.format.interleaves, picture.format.sample_bytes
@@ -121,7 +121,7 @@ def lay_out(picture: Picture, framing: Framing, pitch_multiple: int = _WORD_BYTE
     axes = [axis.packed() for axis in rows], [axis.packed() for axis in columns]
     shape = height, width, tile_columns, sample_bytes
     record = (planes, *axes, _matrix(picture), *shape, 0, corner, row_stride, column_stride)
-    return Layout(tuple(regions), size_bytes, np.array([record], FRAME))
+    return PackedPicture(tuple(regions), size_bytes, np.array([record], FRAME))
 
 
 def _in_stored_orientation(framing: Framing) -> tuple[tuple[int, ...], ...]:

@@ -10,7 +10,7 @@ import numpy as np
 from av import VideoFrame
 
 from sampletables.gpu.decoded import Planes, Preparer
-from sampletables.gpu.picture_arguments import FrameRecords, Layout
+from sampletables.gpu.picture_arguments import FrameRecords, PackedPicture
 from sampletables.gpu.runtime import Block
 from sampletables.gpu.session import Session
 
@@ -27,7 +27,7 @@ class SentPictures(NamedTuple):
 
 
 class _Placed(NamedTuple):
-    layout: Layout
+    layout: PackedPicture
     offset: int
     position: int
 

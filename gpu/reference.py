@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from sampletables.gpu.pictures import LUMA_SHARES, Filter, Framing, Levels, Picture, filters_for
 from sampletables.gpu.runtime import Bytes
-from sampletables.gpu.sound_arguments import Encoding
+from sampletables.gpu.sound_arguments import PcmForm
 from sampletables.pipeline.streams.logmel import MelBank
 
-Values = NDArray[np.float64]
+Reals = NDArray[np.float64]
 
 
-def convert_picture(planes: Sequence[Bytes], picture: Picture, framing: Framing, levels: Levels) -> Values:
+def convert_picture(planes: Sequence[Bytes], picture: Picture, framing: Framing, levels: Levels) -> Reals:
     """Planes of shape (rows, bytes) -> (3, H, W), not yet rounded to `levels.dtype`."""
     height, width = framing.stored_resized
     luma, chroma = filters_for(picture, height, width)
@@ -36,7 +36,7 @@ def convert_picture(planes: Sequence[Bytes], picture: Picture, framing: Framing,
     return np.asarray((rgb - np.reshape(levels.mean, (3, 1, 1))) / np.reshape(levels.std, (3, 1, 1)))
 
 
-def _components(planes: Sequence[Bytes], picture: Picture) -> list[Values]:
+def _components(planes: Sequence[Bytes], picture: Picture) -> list[Reals]:
     components = []
     for index, (plane, interleave) in enumerate(zip(planes, picture.format.interleaves, strict=True)):
         rows, columns = picture.plane_size(index)
@@ -45,7 +45,7 @@ def _components(planes: Sequence[Bytes], picture: Picture) -> list[Values]:
     return components
 
 
-def _weights(axis: Filter, outputs: int, inputs: int) -> Values:
+def _weights(axis: Filter, outputs: int, inputs: int) -> Reals:
     """(outputs, inputs). Taps beyond an edge fall on the edge."""
     centres = axis.origin + axis.step * (np.arange(outputs) >> axis.shift)
     taps = np.arange(np.floor(centres[0] - axis.radius), centres[-1] + axis.radius + 1).astype(int)
@@ -55,7 +55,7 @@ def _weights(axis: Filter, outputs: int, inputs: int) -> Values:
     return weights.T
 
 
-def _to_rgb(components: Sequence[Values], picture: Picture) -> Values:
+def _to_rgb(components: Sequence[Reals], picture: Picture) -> Reals:
     """H.273's equations."""
     (y, u, v), bits = components, picture.format.bits
     if picture.full_range:
@@ -68,7 +68,7 @@ def _to_rgb(components: Sequence[Values], picture: Picture) -> Values:
     return np.stack([red, (y - kr * red - kb * blue) / (1 - kr - kb), blue])
 
 
-def convert_sound(data: Bytes, encoding: Encoding, mix: NDArray[Any], *, planar: bool) -> Values:
+def convert_sound(data: Bytes, encoding: PcmForm, mix: NDArray[Any], *, planar: bool) -> Reals:
     """Stored samples -> (len(mix), samples)."""
     size, channels = encoding.sample_bytes, mix.shape[1]
     if encoding.kind == "f":
@@ -80,14 +80,14 @@ def convert_sound(data: Bytes, encoding: Encoding, mix: NDArray[Any], *, planar:
     return np.asarray(mix @ (samples.reshape(channels, -1) if planar else samples.reshape(-1, channels).T))
 
 
-def log_mel(signal: Values, bank: MelBank, frames: int) -> Values:
+def log_mel(signal: Reals, bank: MelBank, frames: int) -> Reals:
     """(channels, samples) -> (frames, n_mels)."""
     padded = np.pad(signal.mean(axis=0), (bank.lead, frames * bank.hop + bank.n_fft))
     windows = padded[np.arange(frames)[:, None] * bank.hop + np.arange(bank.n_fft)] * bank.window
     return np.asarray(np.log(np.maximum(abs(np.fft.rfft(windows)) ** 2 @ bank.filters, bank.floor)))
 
 
-def stack_context(values: NDArray[Any], left: int, right: int) -> Values:
+def stack_context(values: NDArray[Any], left: int, right: int) -> Reals:
     """(frames, features) -> (frames, left + 1 + right, features)."""
     padded = np.concatenate([values[:1]] * left + [values] + [values[-1:]] * right)
     return np.stack([padded[shift : shift + len(values)] for shift in range(left + 1 + right)], axis=1)

@@ -13,7 +13,7 @@ from sampletables.gpu.picture_arguments import blank_frames, lay_out
 from sampletables.gpu.pictures import LUMA_SHARES, PIXEL_FORMATS, Framing, Levels, Picture
 from sampletables.gpu.runtime import Bytes, Queued
 from sampletables.gpu.session import Session
-from sampletables.gpu.sound_arguments import SOUND, Encoding, sound_record
+from sampletables.gpu.sound_arguments import SOUND, PcmForm, sound_record
 from sampletables.pipeline.streams.logmel import LogMel
 from sampletables.pipeline.streams.transforms import Context
 
@@ -28,7 +28,7 @@ class Check(NamedTuple):
     error: Callable[[Session], float]
 
 
-class Shot(NamedTuple):
+class FramedPicture(NamedTuple):
     picture: Picture
     framing: Framing
     pitch_multiple: int = 16
@@ -50,7 +50,7 @@ def random_planes(picture: Picture, rng: np.random.Generator) -> list[Bytes]:
 
 
 def run_shots(
-    session: Session, shots: Sequence[Shot], planes: Sequence[Sequence[Bytes]], levels: Levels
+    session: Session, shots: Sequence[FramedPicture], planes: Sequence[Sequence[Bytes]], levels: Levels
 ) -> NDArray[Any]:
     """Convert the shots, which share one output size, and a blank frame after them, in one launch."""
     size = shots[0].framing.size
@@ -69,7 +69,7 @@ def run_shots(
     return fetch(session, out)
 
 
-def video_error(session: Session, shots: Sequence[Shot], dtype: str) -> float:
+def video_error(session: Session, shots: Sequence[FramedPicture], dtype: str) -> float:
     rng = np.random.default_rng(0)
     levels = Levels(np.dtype(dtype), (0.45, 0.4, 0.5), (0.25, 0.2, 0.3))
     planes = [random_planes(shot.picture, rng) for shot in shots]
@@ -81,7 +81,7 @@ def video_error(session: Session, shots: Sequence[Shot], dtype: str) -> float:
     return float(np.max(abs(made - np.stack([*wanted, 0 * wanted[0]])) * in_levels))
 
 
-def varied_shots(count: int, size: tuple[int, int], seed: int = 0) -> Iterator[Shot]:
+def varied_shots(count: int, size: tuple[int, int], seed: int = 0) -> Iterator[FramedPicture]:
     """Every format, matrix, range and orientation, at odd and even sizes: enlarged, shrunk and left alone."""
     rng = np.random.default_rng(seed)
     formats, matrices = list(PIXEL_FORMATS), list(LUMA_SHARES)
@@ -95,21 +95,21 @@ def varied_shots(count: int, size: tuple[int, int], seed: int = 0) -> Iterator[S
         siting = float(rng.choice([-0.25, 0, 0.25])), float(rng.choice([0, 0.25]))
         colour = matrices[index % len(matrices)], bool(rng.integers(2)), siting
         picture = Picture(formats[index % len(formats)], height, width, *colour)
-        yield Shot(picture, framing, int(rng.choice([16, 48, 512])))
+        yield FramedPicture(picture, framing, int(rng.choice([16, 48, 512])))
 
 
-def unresized_shots(size: tuple[int, int]) -> Iterator[Shot]:
+def unresized_shots(size: tuple[int, int]) -> Iterator[FramedPicture]:
     """Crops at even and odd corners, which the kernel makes without its filters if their width suits it."""
     cases = itertools.product(("yuv420p", "nv12"), ORIENTATIONS, ((0, 2), (1, 1), (2, 0)))
     for pixel_format, orientation, corner in cases:
         framing = Framing(orientation, (size[0] // 2 * 2 + 4, size[1] // 2 * 2 + 4), corner, size)
-        yield Shot(Picture(pixel_format, *framing.stored_resized), framing)
+        yield FramedPicture(Picture(pixel_format, *framing.stored_resized), framing)
 
 
 def pcm_error(session: Session) -> float:
     rng, width = np.random.default_rng(0), 301
-    encodings = [Encoding(size, big, kind) for size in (1, 2, 3, 4) for big in (False, True) for kind in "su"]
-    encodings += [Encoding(4, False, "f"), Encoding(4, True, "f")]
+    encodings = [PcmForm(size, big, kind) for size in (1, 2, 3, 4) for big in (False, True) for kind in "su"]
+    encodings += [PcmForm(4, False, "f"), PcmForm(4, True, "f")]
     sounds, blocks, wanted = np.zeros(len(encodings) + 1, SOUND), [], np.zeros((len(encodings) + 1, 2, width))
     for row, encoding in enumerate(encodings):
         channels, count, planar = 1 + row % 5, width - 17 * row, row % 3 == 0

@@ -18,14 +18,14 @@ SOUND = np.dtype(
 )
 
 
-class Encoding(NamedTuple):
+class PcmForm(NamedTuple):
     sample_bytes: int
     big_endian: bool
     #: "s" for signed, "u" for unsigned or "f" for float.
     kind: str
 
     @classmethod
-    def of(cls, codec: str) -> "Encoding | None":
+    def of(cls, codec: str) -> "PcmForm | None":
         """None for a codec that the kernel does not read."""
         match = re.fullmatch(r"pcm_(?:([su])(8|16|24|32)|(f)(32))(le|be)?", codec)
         if match is None:
@@ -33,11 +33,11 @@ class Encoding(NamedTuple):
         return cls(int(match[2] or match[4]) // 8, match[5] == "be", match[1] or match[3])
 
 
-FLOAT32 = Encoding(4, False, "f")
+FLOAT32 = PcmForm(4, False, "f")
 
 
 def sound_record(
-    address: int, mix_address: int, encoding: Encoding, channels: int, count: int, *, planar: bool
+    address: int, mix_address: int, encoding: PcmForm, channels: int, count: int, *, planar: bool
 ) -> tuple[int, ...]:
     """`count` samples of each channel at `address`: channel by channel if `planar`, else interleaved."""
     size = encoding.sample_bytes

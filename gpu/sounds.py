@@ -10,7 +10,7 @@ from sampletables.gpu import operations
 from sampletables.gpu.columns import DeviceColumn
 from sampletables.gpu.runtime import Bytes, Queued
 from sampletables.gpu.session import Session
-from sampletables.gpu.sound_arguments import FLOAT32, SOUND, Encoding, sound_record
+from sampletables.gpu.sound_arguments import FLOAT32, SOUND, PcmForm, sound_record
 from sampletables.pipeline.decode.remix import mix_matrix
 from sampletables.pipeline.streams.audio import AudioStream, Window
 from sampletables.pipeline.streams.logmel import MelBank
@@ -22,7 +22,7 @@ from sampletables.rows import Bools
 
 class _Sound(NamedTuple):
     data: Bytes
-    encoding: Encoding
+    encoding: PcmForm
     planar: bool
     #: (channels wanted, channels in `data`).
     mix: NDArray[np.float32]
@@ -48,7 +48,7 @@ class DeviceSoundColumn(DeviceColumn):
 
     def _stored(self, window: Window, row: int, meter: Meter) -> _Sound | None:
         """The file's own bytes, if the index says where they lie and they need no resampling."""
-        rows, encoding = self.context.rows(self._stream.catalog), Encoding.of(window.codec or "")
+        rows, encoding = self.context.rows(self._stream.catalog), PcmForm.of(window.codec or "")
         offset, channels = int(rows["pcm_offset"][row]), int(rows["num_channels"][row])
         if not (offset and encoding and window.start >= 0 and window.sample_rate == rows["sample_rate"][row]):
             return None

@@ -14,7 +14,7 @@ from sampletables.mp4.edits.tracks import side_tables_of
 from sampletables.mp4.moov_builder import build_moov, header_seconds, movie_timescale
 from sampletables.mp4.ranges import Ranges
 from sampletables.mp4.side_tables import (
-    Column,
+    SideColumn,
     SideTables,
     build_columns,
     build_group_descriptions,
@@ -96,7 +96,7 @@ def _fragment_side_tables(track: Track) -> SideTables:
     tables = side_tables_of(track)
     # A fragment has no stps; a `rap ` group says the same.
     if (marks := tables.pop((b"stps", b""), None)) is not None:
-        tables.setdefault((b"sbgp", b"rap "), Column(marks.numbers, (b"\0",)))
+        tables.setdefault((b"sbgp", b"rap "), SideColumn(marks.numbers, (b"\0",)))
     return tables
 
 

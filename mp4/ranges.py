@@ -1,6 +1,6 @@
 """Copying many byte ranges from the sources into the output, in order and in bounded memory."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import BinaryIO, NamedTuple
@@ -8,10 +8,10 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from sampletables import system
+from sampletables.atomic import OnProgress
 from sampletables.rows import Ints, starts_of
 from sampletables.source import COPY_PIECE_BYTES, Reader, Source, write_sparse
 
-Progress = Callable[[int, int], None]
 _BATCH_RANGES = 8192
 
 
@@ -34,7 +34,9 @@ class Ranges(NamedTuple):
         )
 
 
-def copy_ranges(file: BinaryIO, sources: Sequence[Source], ranges: Ranges, progress: Progress | None) -> None:
+def copy_ranges(
+    file: BinaryIO, sources: Sequence[Source], ranges: Ranges, progress: OnProgress | None
+) -> None:
     distinct = {id(source): source for source in sources}
     numbers = {key: number for number, key in enumerate(distinct)}
     owners = np.array([numbers[id(source)] for source in sources], np.int64)[ranges.owners]

@@ -22,7 +22,7 @@ Groups = dict[bytes, tuple[tuple[bytes, ...], int]]
 _FRAGMENT_LOCAL = 0x10000
 
 
-class Column(NamedTuple):
+class SideColumn(NamedTuple):
     """A number per sample. With `values`, it picks one of them, from 1, and 0 means none."""
 
     numbers: Ints
@@ -30,7 +30,7 @@ class Column(NamedTuple):
 
 
 #: By box type and what else tells two such boxes apart.
-SideTables = dict[tuple[bytes, bytes], Column]
+SideTables = dict[tuple[bytes, bytes], SideColumn]
 
 
 def _padded(numbers: Ints, count: int) -> Ints:
@@ -47,7 +47,7 @@ def parse_side_tables(
     try:
         groups = read_groups(body for kind, body in bodies if kind == b"sgpd")
         tables = {
-            (b"sbgp", name): Column(np.full(count, default), values)
+            (b"sbgp", name): SideColumn(np.full(count, default), values)
             for name, (values, default) in groups.items()
         }
         for kind, body in bodies:
@@ -63,7 +63,9 @@ def parse_side_tables(
     return tables
 
 
-def _parse_grouping(body: bytes, count: int, groups: Groups, outer: Groups | None) -> tuple[bytes, Column]:
+def _parse_grouping(
+    body: bytes, count: int, groups: Groups, outer: Groups | None
+) -> tuple[bytes, SideColumn]:
     name, numbers = _read_sbgp(body, count)
     values, default = groups.get(name[:4], ((), 0))
     if outer is not None:
@@ -71,19 +73,19 @@ def _parse_grouping(body: bytes, count: int, groups: Groups, outer: Groups | Non
         numbers = np.where(numbers > _FRAGMENT_LOCAL, numbers - _FRAGMENT_LOCAL + len(shared), numbers)
         values = shared + values
     numbers = np.append(numbers, np.full(count - len(numbers), default))
-    return name, Column(np.where(numbers <= len(values), numbers, 0), values)
+    return name, SideColumn(np.where(numbers <= len(values), numbers, 0), values)
 
 
-def _parse_column(kind: bytes, body: bytes, count: int, place: str) -> Column:
+def _parse_column(kind: bytes, body: bytes, count: int, place: str) -> SideColumn:
     if kind in _PLAIN:
         skip, dtype = _PLAIN[kind]
-        return Column(_padded(np.frombuffer(body, dtype, offset=skip), count))
+        return SideColumn(_padded(np.frombuffer(body, dtype, offset=skip), count))
     if kind == b"padb":
         pairs = np.frombuffer(body, np.uint8, offset=8)
-        return Column(_padded(np.column_stack((pairs >> 4, pairs & 15)).ravel(), count))
+        return SideColumn(_padded(np.column_stack((pairs >> 4, pairs & 15)).ravel(), count))
     if kind == b"stps":
         numbers = np.frombuffer(body, ">u4", int.from_bytes(body[4:8]), 8).astype(np.int64) - 1
-        return Column(np.isin(np.arange(count), numbers).astype(np.int64))
+        return SideColumn(np.isin(np.arange(count), numbers).astype(np.int64))
     if kind == b"subs":
         return _parse_subsamples(body, count)
     raise UnsupportedError(
@@ -91,7 +93,7 @@ def _parse_column(kind: bytes, body: bytes, count: int, place: str) -> Column:
     )
 
 
-def _parse_subsamples(body: bytes, count: int) -> Column:
+def _parse_subsamples(body: bytes, count: int) -> SideColumn:
     numbers, values = np.zeros(count, np.int64), []
     at, sample = 8, -1
     for _ in range(int.from_bytes(body[4:8])):
@@ -100,7 +102,7 @@ def _parse_subsamples(body: bytes, count: int) -> Column:
         values.append(body[at + 4 : end])
         at, sample = end, sample + step
         numbers[sample : sample + 1] = len(values)
-    return Column(numbers, tuple(values))
+    return SideColumn(numbers, tuple(values))
 
 
 def open_entry_points(boxes: Sequence[bytes], count: int, place: str) -> Ints:
@@ -114,7 +116,7 @@ def open_entry_points(boxes: Sequence[bytes], count: int, place: str) -> Ints:
 
 
 def cut_side_tables(tables: SideTables, samples: slice | Ints) -> SideTables:
-    return {key: Column(numbers[samples], values) for key, (numbers, values) in tables.items()}
+    return {key: SideColumn(numbers[samples], values) for key, (numbers, values) in tables.items()}
 
 
 def join_side_tables(parts: Sequence[tuple[int, SideTables]], count: int) -> SideTables:
@@ -131,7 +133,7 @@ def join_side_tables(parts: Sequence[tuple[int, SideTables]], count: int) -> Sid
                 numbers[kind, name] = np.zeros(count, np.int64)
             numbers[kind, name][first : first + len(column)] = column
     return {
-        (kind, name): Column(column, tuple(known[kind, name[:4]]) if (kind, name[:4]) in known else None)
+        (kind, name): SideColumn(column, tuple(known[kind, name[:4]]) if (kind, name[:4]) in known else None)
         for (kind, name), column in numbers.items()
     }
 
@@ -152,7 +154,7 @@ def build_side_tables(tables: SideTables) -> tuple[bytes, ...]:
     return (*build_group_descriptions(tables), *build_columns(tables))
 
 
-def _build_column(kind: bytes, name: bytes, column: Column) -> bytes:
+def _build_column(kind: bytes, name: bytes, column: SideColumn) -> bytes:
     numbers, values = column
     if kind in _PLAIN:
         return full_box(kind, 0, 0, numbers.astype(_PLAIN[kind][1]).tobytes())

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from sampletables.atomic import StrPath, atomic_output
+from sampletables.atomic import OnProgress, StrPath, atomic_output
 from sampletables.errors import MalformedError, UnsupportedError
 from sampletables.media import Media, Metadata
 from sampletables.mp4.boxes import Kept, body_of, box, box_header, kept_in
@@ -16,7 +16,7 @@ from sampletables.mp4.edits.tracks import with_edit_list
 from sampletables.mp4.flat_layout import lay_out_flat
 from sampletables.mp4.fragment_layout import lay_out_fragments
 from sampletables.mp4.kept import movie_boxes, track_boxes
-from sampletables.mp4.ranges import Progress, copy_ranges
+from sampletables.mp4.ranges import copy_ranges
 from sampletables.mp4.top_level import TRAILER
 from sampletables.mp4.trak import table_end_ticks
 from sampletables.source import BytesSource
@@ -34,7 +34,7 @@ def write(
     interleave_seconds: Seconds | None = None,
     force_co64: bool = False,
     overwrite: bool = True,
-    progress: Progress | None = None,
+    progress: OnProgress | None = None,
 ) -> None:
     """Store `media` as an MP4 file with `moov` first, copying its samples byte for byte.
 

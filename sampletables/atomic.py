@@ -3,7 +3,7 @@
 import errno
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -12,6 +12,8 @@ from sampletables import system
 from sampletables.stores.locations import require_local
 
 StrPath = str | os.PathLike[str]
+#: What long work calls with (done, total).
+OnProgress = Callable[[int, int], object]
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Programs keep working: every public name, signature and command flag is pinned in `public_surface.txt`.
 
-After adding to the surface, run `python -m tests.test_public_surface` and `make docs`. To make a class's member
-public, first add a line with its dotted name to that file. A line that goes is a broken promise.
+After adding to the surface, run `python -m tests.test_public_surface` and `make docs`. To make a class's
+member public, first add a line with its dotted name to that file. A line that goes is a broken promise.
 """
 
 import inspect

@@ -11,7 +11,7 @@ from sampletables.wav.forms import RIFF, Form
 from sampletables.wav.layout import TAG_SIGNATURES
 
 
-class Position(IntEnum):
+class ChunkPlace(IntEnum):
     BEFORE_FMT = 0
     BEFORE_DATA = 1
     AFTER_DATA = 2
@@ -21,7 +21,7 @@ class Position(IntEnum):
 class MetadataChunk(Metadata):
     """A chunk that remembers where it stood."""
 
-    position: Position = field(default=Position.BEFORE_DATA, repr=False)
+    position: ChunkPlace = field(default=ChunkPlace.BEFORE_DATA, repr=False)
     #: Wave64's id in full.
     guid: bytes = field(default=b"", repr=False)
 

@@ -1,15 +1,14 @@
 """The encodings that `Writer` offers: their `fmt ` chunks, and how arrays become their bytes."""
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sampletables.rows import Array
 from sampletables.wav.fmt import ALAW, EXTENSIBLE, FLOAT, GUID_TAIL, IMA_ADPCM, MS_ADPCM, MULAW, PCM
 from sampletables.wav.forms import ALL_ONES_32, RIFF
-
-Array = NDArray[Any]
 
 
 class Encoding(NamedTuple):

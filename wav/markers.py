@@ -21,7 +21,7 @@ class Cue(NamedTuple):
     position: int | None
 
 
-class Label(NamedTuple):
+class CueLabel(NamedTuple):
     """A child of the `adtl` list. `length` is that of an `ltxt` region, in audio samples."""
 
     kind: str
@@ -30,7 +30,7 @@ class Label(NamedTuple):
     rest: bytes
 
 
-class Loop(NamedTuple):
+class SamplerLoop(NamedTuple):
     cue_id: int
     type: int
     first: int
@@ -50,8 +50,8 @@ class Play(NamedTuple):
 class Markers:
     form: Form
     cues: list[Cue] = field(default_factory=list)
-    labels: list[Label] = field(default_factory=list)
-    loops: list[Loop] = field(default_factory=list)
+    labels: list[CueLabel] = field(default_factory=list)
+    loops: list[SamplerLoop] = field(default_factory=list)
     playlist: list[Play] = field(default_factory=list)
 
     def cut(self, start: int, stop: int, total: int) -> "Markers":
@@ -101,7 +101,7 @@ class Markers:
         ]
 
     def ids(self) -> set[int]:
-        users: list[Label | Loop | Play] = [*self.labels, *self.loops, *self.playlist]
+        users: list[CueLabel | SamplerLoop | Play] = [*self.labels, *self.loops, *self.playlist]
         return {cue.id for cue in self.cues} | {user.cue_id for user in users}
 
 
@@ -126,7 +126,7 @@ def read_markers(metadata: Sequence[Metadata], form: Form) -> Markers:
                 markers.playlist += map(Play._make, _entries(chunk.data, 0, 4, form.order + _PLAY))
             case "smpl":
                 at = _SAMPLER_HEAD_BYTES
-                markers.loops += map(Loop._make, _entries(chunk.data, at, at + 8, form.order + _LOOP))
+                markers.loops += map(SamplerLoop._make, _entries(chunk.data, at, at + 8, form.order + _LOOP))
             case "adtl":
                 markers.labels += _read_labels(chunk.data, form)
     return markers
@@ -143,7 +143,7 @@ def _entries(body: bytes, count_at: int, start: int, layout: str) -> list[tuple[
     )
 
 
-def _read_labels(body: bytes, form: Form) -> Iterator[Label]:
+def _read_labels(body: bytes, form: Form) -> Iterator[CueLabel]:
     at = 4
     while at + 12 <= len(body):
         code, size, cue_id = struct.unpack_from(form.order + "4sII", body, at)
@@ -151,7 +151,7 @@ def _read_labels(body: bytes, form: Form) -> Iterator[Label]:
         if code == b"ltxt" and len(rest) >= 4:
             rest, length = rest[4:], int.from_bytes(rest[:4], form.byteorder)
         if size >= 4:
-            yield Label(code.decode("latin-1"), cue_id, length, rest)
+            yield CueLabel(code.decode("latin-1"), cue_id, length, rest)
         at += 8 + size
         if size % 2 and not body[at : at + 1].isalpha():
             at += 1
@@ -190,7 +190,7 @@ def _body(kind: str, chunk: Metadata, markers: Markers) -> bytes:
     return head + b"".join(entries)
 
 
-def _sampler_body(old: bytes, loops: list[Loop], form: Form) -> bytes:
+def _sampler_body(old: bytes, loops: list[SamplerLoop], form: Form) -> bytes:
     """The pitch before the loops and the sampler's own data after them stay as they are."""
     at, layout = _SAMPLER_HEAD_BYTES, form.order + _LOOP
     end = at + 8 + len(_entries(old, at, at + 8, layout)) * struct.calcsize(layout)

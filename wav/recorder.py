@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike
 from sampletables.atomic import StrPath
 from sampletables.description import Description
 from sampletables.errors import UnsupportedError
+from sampletables.rows import Array
 from sampletables.stores.locations import require_local
-from sampletables.wav.encodings import ENCODINGS, Array, Encoded, build_fmt, encode_frames, to_integers
+from sampletables.wav.encodings import ENCODINGS, Encoded, build_fmt, encode_frames, to_integers
 from sampletables.wav.existing_file import examine, make_room_for_ds64
 from sampletables.wav.fmt import FLOAT, PCM, describe, parse_fmt
 from sampletables.wav.forms import RIFF

@@ -1,21 +1,20 @@
 """Store a `Media` as a WAV file: new headers around byte ranges that are copied as they are."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from sampletables.atomic import StrPath, atomic_output
+from sampletables.atomic import OnProgress, StrPath, atomic_output
 from sampletables.errors import UnsupportedError
 from sampletables.media import Media, Metadata
 from sampletables.source import BytesSource, Source
 from sampletables.track import Track
-from sampletables.wav.container import Container, MetadataChunk, Position, kept_trailer, unpack
+from sampletables.wav.container import ChunkPlace, Container, MetadataChunk, kept_trailer, unpack
 from sampletables.wav.fmt import PCM, is_known, parse_fmt
 from sampletables.wav.forms import ALL_ONES_32, DS64, RF64, RIFF, Form
 
-Progress = Callable[[int, int], object]
 _PROGRESS_BYTES = 64 << 20
 
 
@@ -25,7 +24,7 @@ class _Piece(NamedTuple):
     size: int
 
 
-def write(dst: StrPath, media: Media, *, overwrite: bool = True, progress: Progress | None = None) -> None:
+def write(dst: StrPath, media: Media, *, overwrite: bool = True, progress: OnProgress | None = None) -> None:
     """Store `media` as a WAV file with its metadata chunks, copying its audio byte for byte.
 
     The file appears whole or not at all, and may replace its own source. It keeps its form, except that RIFF
@@ -85,31 +84,31 @@ def _audio_pieces(track: Track) -> list[_Piece]:
 
 def _file(form: Form, media: Media, audio: list[_Piece], audio_bytes: int) -> list[_Piece]:
     track, container = media.tracks[0], media.container
-    placed: dict[Position, list[_Piece]] = {position: [] for position in Position}
+    placed: dict[ChunkPlace, list[_Piece]] = {position: [] for position in ChunkPlace}
     for chunk in media.metadata:
         placed[_position(chunk)] += _metadata_pieces(form, chunk)
     head = form.chunk("fmt ", track.description.raw)
     if container.fact is not None or needs_fact(track, container):
         head += form.chunk("fact", form.fact(track.num_samples))
-    is_last = not placed[Position.AFTER_DATA] and kept_trailer(container, False) is None
+    is_last = not placed[ChunkPlace.AFTER_DATA] and kept_trailer(container, False) is None
     chunks = [
-        *placed[Position.BEFORE_FMT],
+        *placed[ChunkPlace.BEFORE_FMT],
         _literal(head),
-        *placed[Position.BEFORE_DATA],
+        *placed[ChunkPlace.BEFORE_DATA],
         _literal(form.code("data") + form.data_size(audio_bytes)),
         *audio,
         _literal(b"" if container.stale_audio else form.audio_padding(audio_bytes, is_last)),
-        *placed[Position.AFTER_DATA],
+        *placed[ChunkPlace.AFTER_DATA],
     ]
     return [_literal(_file_header(form, media, _size(chunks), audio_bytes)), *chunks]
 
 
-def _position(chunk: Metadata) -> Position:
-    return chunk.position if isinstance(chunk, MetadataChunk) else Position.BEFORE_DATA
+def _position(chunk: Metadata) -> ChunkPlace:
+    return chunk.position if isinstance(chunk, MetadataChunk) else ChunkPlace.BEFORE_DATA
 
 
 def _has_later_chunks(media: Media) -> bool:
-    return Position.AFTER_DATA in map(_position, media.metadata)
+    return ChunkPlace.AFTER_DATA in map(_position, media.metadata)
 
 
 def _metadata_pieces(form: Form, chunk: Metadata) -> Iterator[_Piece]:
@@ -137,7 +136,7 @@ def _size(pieces: Iterable[_Piece]) -> int:
     return sum(piece.size for piece in pieces)
 
 
-def _copy(pieces: list[_Piece], file: BinaryIO, progress: Progress | None) -> None:
+def _copy(pieces: list[_Piece], file: BinaryIO, progress: OnProgress | None) -> None:
     done, total = 0, _size(pieces)
     for source, run in groupby(pieces, lambda piece: piece.source):
         with source.open() as reader:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
-from sampletables.atomic import StrPath
+from sampletables.atomic import OnProgress, StrPath
 from sampletables.errors import MediaError
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.pipeline.corpus import clips, index, join, schema, subsets
@@ -47,7 +47,7 @@ class Corpus:
         frame_period: float = 0.01,
         workers: int = 8,
         executor: Executor | None = None,
-        progress: Callable[[int, int], None] | None = None,
+        progress: OnProgress | None = None,
         limits: Limits = DEFAULT_LIMITS,
     ) -> "Corpus":
         """Index media or feature files from their headers. A bad file is set aside in `rejected`.

@@ -26,7 +26,7 @@ from sampletables.pipeline.corpus.stamp import Stamp, is_untouched, take_stamp
 from sampletables.pipeline.corpus.text import storable
 from sampletables.source import Source
 from sampletables.stores.locations import Access
-from sampletables.stores.resolve import Stored, file_over, source_at
+from sampletables.stores.resolve import StoredFile, file_over, source_at
 from sampletables.track import Track
 
 Row = dict[str, Any]
@@ -81,7 +81,7 @@ def probe_files(part: Part) -> Probed:
     return Probed(items, kept, rejected, dict(sorted(prober.bad_stamps.items())))
 
 
-def describe_file(source: Stored, path: str, part: Part) -> tuple[Row, Media | None]:
+def describe_file(source: StoredFile, path: str, part: Part) -> tuple[Row, Media | None]:
     """The row of a whole file, without its stamp."""
     if part.features_only or suffix_of(path) in FEATURE_SUFFIXES:
         return _describe_features(source, part.frame_period) | {"path": path}, None

@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sampletables.atomic import StrPath
+from sampletables.atomic import OnProgress, StrPath
 from sampletables.errors import MalformedError
 from sampletables.limits import Limits
 from sampletables.pipeline.corpus import schema
@@ -71,9 +71,7 @@ class Scan:
         has_files = not all(is_shard(entry.path) for entry in self.listing.entries)
         self._earlier = _Earlier(previous, frame_period) if previous is not None and has_files else None
 
-    def run(
-        self, executor: Executor | None, workers: int, progress: Callable[[int, int], None] | None
-    ) -> Catalog:
+    def run(self, executor: Executor | None, workers: int, progress: OnProgress | None) -> Catalog:
         results, done = {}, 0
         with ExitStack() as stack:
             if executor is None and workers > 1:

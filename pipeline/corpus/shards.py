@@ -22,7 +22,7 @@ from sampletables.pipeline.corpus.sources import media_suffixes, unread_suffixes
 from sampletables.pipeline.corpus.stamp import take_stamp
 from sampletables.pipeline.corpus.text import storable
 from sampletables.source import HEAD_BYTES
-from sampletables.stores.resolve import Stored, whole_source
+from sampletables.stores.resolve import StoredFile, whole_source
 from sampletables.stores.tar import Archive, Member
 
 #: The column that each kind of label file fills. A JSON object fills one for each of its fields instead.
@@ -61,7 +61,7 @@ class _ShardProber:
         self._unread: list[Rejected] = []
         self._labels = _LabelFiles()
 
-    def read(self, shard: Stored) -> None:
+    def read(self, shard: StoredFile) -> None:
         features, media, unread = [], media_suffixes(), unread_suffixes()
         with shard.open() as reader:
             archive = Archive(reader)
@@ -83,7 +83,7 @@ class _ShardProber:
         if not self._outcomes:
             raise UnsupportedError(f"holds no {format_names('feature')} files")
 
-    def _add(self, shard: Stored, member: Member, head: bytes) -> None:
+    def _add(self, shard: StoredFile, member: Member, head: bytes) -> None:
         path = f"{self._path}/{member.name}"
         source = shard.part(member.offset, member.size, f"{shard.name}/{member.name}", head)
         try:

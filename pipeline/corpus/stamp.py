@@ -9,7 +9,7 @@ from sampletables.source import HEAD_BYTES, FileSource, Source
 from sampletables.stores.locations import is_url, shard_splits
 from sampletables.stores.objects import Status
 from sampletables.stores.remote import RemoteSource
-from sampletables.stores.resolve import Stored, exists, status_of
+from sampletables.stores.resolve import StoredFile, exists, status_of
 
 # A file up to this size is summed whole; a larger one in evenly spread pieces of the same total.
 WHOLE_CHECKSUM_BYTES = 128 << 10
@@ -26,7 +26,7 @@ class Stamp(NamedTuple):
     tar_offset: int = 0
 
 
-def take_stamp(source: Stored) -> Stamp:
+def take_stamp(source: StoredFile) -> Stamp:
     """An object's version vouches for its content, so only the start, which opening needs, is summed."""
     summed = _head_checksum(source) if source.remote else checksum(source)
     return Stamp(source.size, source.version, summed, source.start)
@@ -37,7 +37,7 @@ def is_plain(path: str, stamp: Stamp) -> bool:
     return not stamp.tar_offset and not is_url(path)
 
 
-def indexed_source(path: str, stamp: Stamp) -> Stored:
+def indexed_source(path: str, stamp: Stamp) -> StoredFile:
     """The file that has this stamp. No shard is searched, and no request is sent before the first read."""
     if not is_url(path):
         size = stamp.size_bytes if stamp.tar_offset else None

@@ -11,7 +11,7 @@ import pyarrow as pa
 from sampletables.errors import MalformedError
 from sampletables.pipeline.corpus.text import warn
 
-Span = tuple[float | None, float | None]
+TimeRange = tuple[float | None, float | None]
 
 # A column with one of these names must hold times. Of two that a manifest has, the earlier here is used.
 _PLAIN_ENDINGS = ("", "_seconds", "_sec", "_s", "_time", "_(s)", "_(seconds)")
@@ -71,7 +71,7 @@ def choose_time_columns(table: pa.Table, name: str) -> TimeColumns:
     return chosen
 
 
-def read_spans(table: pa.Table, columns: TimeColumns, place: Callable[[int], str]) -> list[Span]:
+def read_spans(table: pa.Table, columns: TimeColumns, place: Callable[[int], str]) -> list[TimeRange]:
     """Each row's start and end in seconds. `place` names a row."""
     starts, ends, durations = (
         _read_times(table[title].to_pylist(), place, _unit_of(title) or "seconds")

@@ -13,7 +13,7 @@ from sampletables.bitstream.pictures import read_batches
 from sampletables.description import Description
 from sampletables.keyframes import Keyframes
 from sampletables.pipeline.decode import codec
-from sampletables.pipeline.decode.run import Run
+from sampletables.pipeline.decode.run import CodecRun
 from sampletables.source import Reader
 from sampletables.track import Track
 
@@ -39,7 +39,7 @@ class FrameReader:
         codec.require_decodable(track)
         self._track, self._open_codec = track, open_codec or codec.open_codec
         # At most one. A read takes it out, so that no two threads ever share a decoder.
-        self._idle: list[Run] = []
+        self._idle: list[CodecRun] = []
         self.packets_decoded = 0
         self.read_seconds = 0.0
 
@@ -91,13 +91,17 @@ class FrameReader:
             }
             self._idle[:] = [run]
 
-    def _start(self, keyframes: Keyframes, stretch: _Stretch) -> Run:
+    def _start(self, keyframes: Keyframes, stretch: _Stretch) -> CodecRun:
         table = self._track.table
         decoder = self._open_codec(table.entries[table.descriptions[stretch.start]])
-        return Run(self._track, keyframes, stretch.start, stretch.first_rank, decoder)
+        return CodecRun(self._track, keyframes, stretch.start, stretch.first_rank, decoder)
 
     def _announce(
-        self, stretches: list[_Stretch], run: Run | None, key_packets: dict[int, memoryview], reader: Reader
+        self,
+        stretches: list[_Stretch],
+        run: CodecRun | None,
+        key_packets: dict[int, memoryview],
+        reader: Reader,
     ) -> None:
         """Let a remote reader fetch the later packets while we decode the earlier ones."""
         firsts = [run.next if run else stretches[0].start, *(stretch.start for stretch in stretches[1:])]
@@ -112,7 +116,7 @@ class FrameReader:
 
     def _advance(
         self,
-        run: Run,
+        run: CodecRun,
         stretch: _Stretch,
         wanted: set[int],
         stays_open: bool,
@@ -168,7 +172,7 @@ def _plan(
     return stretches, key_packets
 
 
-def _take_over(run: Run, stretches: list[_Stretch], wanted: set[int]) -> bool:
+def _take_over(run: CodecRun, stretches: list[_Stretch], wanted: set[int]) -> bool:
     """Join the stretches that a running decoder has reached, if it has passed none of their pictures."""
     reached = list(takewhile(lambda s: run.start <= s.start <= run.next and s.last < run.stop, stretches))
     if not reached or min(wanted.difference(run.pending, run.held), default=run.next) < run.next:

@@ -18,7 +18,7 @@ _UNSPECIFIED_RANGE, _LIMITED_RANGE, _FULL_RANGE = 0, 1, 2
 _CAREFUL_DEPTH = 2
 
 
-class Run:
+class CodecRun:
     """Packets carry their sample number as their pts, so that output is matched by identity."""
 
     def __init__(self, track: Track, keyframes: Keyframes, start: int, first_rank: int, codec: Any) -> None:

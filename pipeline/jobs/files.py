@@ -16,7 +16,7 @@ from sampletables.pipeline.corpus.sources import Entry, Listing, find, is_listin
 from sampletables.stores.locations import as_location, is_shard, is_url
 from sampletables.stores.tar import Member
 
-Files = StrPath | Iterable[StrPath] | Corpus
+FileList = StrPath | Iterable[StrPath] | Corpus
 
 # Few files make a part each, so that a handful of long ones still keeps every worker busy.
 _PARTS_WANTED, _MOST_FILES = 256, 128
@@ -34,7 +34,7 @@ class JobFile(NamedTuple):
     obstacle: str = ""
 
 
-def list_files(files: Files, root: StrPath | None, without: str | None = None) -> list[list[JobFile]]:
+def list_files(files: FileList, root: StrPath | None, without: str | None = None) -> list[list[JobFile]]:
     """Each file once; a shard is a group of its own. `without` is an output folder, which holds no input."""
     if isinstance(files, Corpus):
         given, listing = [files.root], _listing_of(files)

@@ -1,17 +1,17 @@
 """`Jobs`: where the parts of a long job run, and where those that are finished are kept."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Literal
 
-from sampletables.atomic import StrPath
+from sampletables.atomic import OnProgress, StrPath
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.pipeline.corpus.corpus import Corpus
 from sampletables.pipeline.corpus.index import is_index
 from sampletables.pipeline.corpus.scan import Labels, Scan, require_labels
 from sampletables.pipeline.decode.verify import Report
-from sampletables.pipeline.jobs.files import Files, list_files
+from sampletables.pipeline.jobs.files import FileList, list_files
 from sampletables.pipeline.jobs.index_job import run_index
 from sampletables.pipeline.jobs.rewrite_job import RewriteSettings, Rewritten, run_rewrite
 from sampletables.pipeline.jobs.runner import Runner, Tally
@@ -51,7 +51,7 @@ class Jobs:
         executor: Executor | None = None,
         rank: int | Literal["auto"] = 0,
         world_size: int = 1,
-        progress: Callable[[int, int], None] | None = None,
+        progress: OnProgress | None = None,
     ) -> None:
         if rank == "auto":
             rank, world_size = _launched_as()
@@ -105,7 +105,7 @@ class Jobs:
 
     def verify(
         self,
-        files: Files,
+        files: FileList,
         *,
         deep: bool = False,
         root: StrPath | None = None,
@@ -130,7 +130,7 @@ class Jobs:
 
     def rewrite(
         self,
-        files: Files,
+        files: FileList,
         folder: StrPath,
         *,
         fragment_seconds: Seconds | None = None,

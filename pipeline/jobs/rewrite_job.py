@@ -20,7 +20,7 @@ from sampletables.pipeline.jobs.parts import Outcome
 from sampletables.pipeline.jobs.runner import Runner
 from sampletables.source import COPY_PIECE_BYTES, FileSource, Source
 from sampletables.stores.locations import is_shard
-from sampletables.stores.resolve import Stored, file_over, source_at, whole_source
+from sampletables.stores.resolve import StoredFile, file_over, source_at, whole_source
 from sampletables.stores.tar import Archive
 
 
@@ -118,7 +118,7 @@ class RewriteTask:
             return [Rewritten(file.name, output, "failed", reason)]
         return [Rewritten(file.name, output, "written")]
 
-    def _rewrite_shard(self, shard: Stored, name: str, output: str) -> Iterator[Rewritten]:
+    def _rewrite_shard(self, shard: StoredFile, name: str, output: str) -> Iterator[Rewritten]:
         """Label files, and media files that cannot be rewritten, are copied as they are."""
         os.makedirs(os.path.dirname(output), exist_ok=True)
         with (

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from sampletables.atomic import OnProgress
 from sampletables.errors import MediaError, raise_if_outage
 from sampletables.pipeline.corpus.catalog import this_release
 from sampletables.pipeline.corpus.pools import as_finished, map_locations
@@ -77,7 +78,7 @@ class Runner:
     executor: Executor | None
     rank: int
     world_size: int
-    progress: Callable[[int, int], None] | None
+    progress: OnProgress | None
     tally: Tally = Tally()
 
     @contextmanager

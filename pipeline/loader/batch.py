@@ -38,7 +38,7 @@ class Batch(_Arrays):
             tell.
         positions: Under `Frames` and `Truncated`, the number in its item of each row's first frame.
         begin: Under `Truncated`, whether each row holds its sequence's first frame.
-        end: The same for its last frame.
+        end: Under `Truncated`, whether each row holds its sequence's last frame.
     """
 
     epoch: int

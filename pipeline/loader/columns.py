@@ -15,9 +15,8 @@ from sampletables.pipeline.streams.label import LabelStream
 from sampletables.pipeline.streams.stats import Meter
 from sampletables.pipeline.streams.step_context import StepContext
 from sampletables.pipeline.streams.stream import TimedStream, aligned_zeros
-from sampletables.pipeline.streams.transforms import Array
 from sampletables.pipeline.streams.video_stream import VideoStream
-from sampletables.rows import Bools
+from sampletables.rows import Array, Bools
 
 # A `Truncated` row reads an item up to this size at once, and spares its later pieces opening the file.
 _SHORT_SEQUENCE_BYTES = 1 << 20

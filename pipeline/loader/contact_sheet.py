@@ -6,9 +6,9 @@ from numpy.typing import NDArray
 
 from sampletables.pipeline.loader.batch import Batch
 from sampletables.pipeline.streams.logmel import LogMel
-from sampletables.pipeline.streams.transforms import Array
+from sampletables.rows import Array
 
-Picture = NDArray[np.uint8]
+Image = NDArray[np.uint8]
 
 _MARGIN, _PANEL_WIDTH, _LEAST_HEIGHT = 4, 480, 96
 _BACKGROUND, _PADDING = (24, 24, 24), (64, 64, 64)
@@ -18,7 +18,7 @@ _HEAT = np.array([(0, 0, 16), (90, 20, 110), (200, 60, 80), (250, 160, 30), (255
 _DYNAMIC_RANGE = 16.0
 
 
-def contact_sheet(batch: Batch) -> Picture:
+def contact_sheet(batch: Batch) -> Image:
     """Padding, and frames that only fill a short clip, are drawn grey or dimmed."""
     timed = [name for name, axis in batch.time_axes.items() if axis is not None]
     height = max([_LEAST_HEIGHT, *(batch[name].shape[3] for name in timed if batch[name].ndim == 5)])
@@ -35,13 +35,13 @@ def contact_sheet(batch: Batch) -> Picture:
     return sheet
 
 
-def as_png(picture: Picture) -> bytes:
+def as_png(picture: Image) -> bytes:
     encoder = av.CodecContext.create("png", "w")
     encoder.height, encoder.width, encoder.pix_fmt = *picture.shape[:2], "rgb24"
     return b"".join(map(bytes, encoder.encode(av.VideoFrame.from_ndarray(picture)) + encoder.encode()))
 
 
-def _tiles(batch: Batch, name: str, row: int, height: int) -> list[Picture]:
+def _tiles(batch: Batch, name: str, row: int, height: int) -> list[Image]:
     values, length = batch[name][row], int(batch.lengths[name][row])
     if values.ndim == 4:
         frames = values.transpose(0, 2, 3, 1)
@@ -63,7 +63,7 @@ def _tiles(batch: Batch, name: str, row: int, height: int) -> list[Picture]:
     return [panel]
 
 
-def _waveform(samples: Array, height: int, width: int) -> Picture:
+def _waveform(samples: Array, height: int, width: int) -> Image:
     """Each column spans its samples' lowest and highest value, with the peak at full height."""
     starts = np.arange(width) * len(samples) // width
     scaled = samples / (np.abs(samples).max() or 1)
@@ -73,7 +73,7 @@ def _waveform(samples: Array, height: int, width: int) -> Picture:
     return np.where(inside[..., None], _WAVE, 0).astype(np.uint8)
 
 
-def _heat(frames: Array, height: int, width: int) -> Picture:
+def _heat(frames: Array, height: int, width: int) -> Image:
     """(time, size) values, with time running right and the first value at the bottom."""
     chosen = frames[np.arange(width) * len(frames) // width].T[
         np.arange(height)[::-1] * frames.shape[1] // height

@@ -10,7 +10,7 @@ _MOST_ROWS = 1 << 16
 
 _Size = TypeVar("_Size", int, float)
 Counts = int | Sequence[int] | Mapping[int, int]
-Seconds = float | Sequence[float] | Mapping[int, float]
+Durations = float | Sequence[float] | Mapping[int, float]
 
 
 def schedule(sizes: _Size | Sequence[_Size] | Mapping[int, _Size]) -> list[tuple[int, _Size]]:
@@ -27,7 +27,7 @@ def size_at(sizes: _Size | Sequence[_Size] | Mapping[int, _Size], epoch: int) ->
     return [size for first, size in schedule(sizes) if first <= epoch][-1]
 
 
-def _check_schedule(name: str, sizes: Seconds, *, whole: bool = True) -> None:
+def _check_schedule(name: str, sizes: Durations, *, whole: bool = True) -> None:
     pairs = schedule(sizes)
     for epoch, _ in pairs:
         require_int(f"{name}: the epoch", epoch, 0)
@@ -71,7 +71,7 @@ class ByDuration:
             for each epoch, or `{first epoch: size}`.
     """
 
-    seconds: Seconds
+    seconds: Durations
 
     def __post_init__(self) -> None:
         _check_schedule("ByDuration seconds", self.seconds, whole=False)

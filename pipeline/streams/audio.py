@@ -19,11 +19,18 @@ from sampletables.pipeline.settings import require_choice, require_int, require_
 from sampletables.pipeline.streams.caches import Caches, File, Files
 from sampletables.pipeline.streams.stats import Meter
 from sampletables.pipeline.streams.step_context import StepContext
-from sampletables.pipeline.streams.stream import POSITIONS, Labelled, Missing, Position, place, require_track
-from sampletables.pipeline.streams.transforms import Array, Chain, Transforms, as_tuple
+from sampletables.pipeline.streams.stream import (
+    PLACEMENTS,
+    Labelled,
+    Missing,
+    Placement,
+    place,
+    require_track,
+)
+from sampletables.pipeline.streams.transforms import Chain, Transforms, as_tuple
 from sampletables.pipeline.streams.video import Clip, Video
 from sampletables.pipeline.streams.video_stream import VideoStream
-from sampletables.rows import Ints
+from sampletables.rows import Array, Ints
 from sampletables.timeline import as_seconds, to_units
 
 
@@ -51,7 +58,7 @@ class Audio:
     seconds: float | None = None
     sample_rate: int | None = None
     num_channels: int | None = None
-    position: Position = "random"
+    position: Placement = "random"
     follow_video: bool = True
     transforms: Transforms = ()
     missing: Missing = "error"
@@ -66,7 +73,7 @@ class Audio:
             if getattr(self, name) is not None:
                 require_int(f"Audio {name}", getattr(self, name))
         require_int("Audio view", self.view, 0)
-        require_choice("Audio position", self.position, POSITIONS)
+        require_choice("Audio position", self.position, PLACEMENTS)
         require_choice("Audio missing", self.missing, ("error", "empty"))
 
 

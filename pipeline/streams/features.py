@@ -18,8 +18,8 @@ from sampletables.pipeline.streams.caches import Caches, File
 from sampletables.pipeline.streams.stats import Meter
 from sampletables.pipeline.streams.step_context import StepContext
 from sampletables.pipeline.streams.stream import Labelled, Missing, require_track
-from sampletables.pipeline.streams.transforms import Array, Chain, Transforms, as_tuple
-from sampletables.rows import Ints
+from sampletables.pipeline.streams.transforms import Chain, Transforms, as_tuple
+from sampletables.rows import Array, Ints
 from sampletables.stores.resolve import file_over
 
 

@@ -17,8 +17,8 @@ from sampletables.pipeline.streams.label import Classes, Label
 from sampletables.pipeline.streams.stats import Meter
 from sampletables.pipeline.streams.step_context import StepContext
 from sampletables.pipeline.streams.stream import Labelled, TimedStream
-from sampletables.pipeline.streams.transforms import Array, Chain
-from sampletables.rows import Ints
+from sampletables.pipeline.streams.transforms import Chain
+from sampletables.rows import Array, Ints
 
 # An aligner stops at its last whole window, which is up to a window and a hop before the sound does.
 _ALIGNMENT_SLACK_SECONDS = 0.05

@@ -18,7 +18,7 @@ from sampletables.pipeline.corpus.schema import ALIGNMENT_TYPE
 from sampletables.pipeline.settings import require_choice, require_positive
 from sampletables.pipeline.streams.label_map import LabelMap
 from sampletables.pipeline.streams.step_context import StepContext
-from sampletables.pipeline.streams.transforms import Array
+from sampletables.rows import Array
 
 Kind = Literal["class", "integer", "multi_hot", "number", "text", "frames"]
 KINDS = ("class", "integer", "multi_hot", "number", "text", "frames")

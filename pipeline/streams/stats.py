@@ -41,8 +41,8 @@ class Stats:
         batches: The batches delivered.
         samples: Their real samples.
         read_seconds: Time spent reading, summed over the workers, and including steps that are prefetched.
-        decode_seconds: The same for decoding.
-        transform_seconds: The same for resizing, transforms and padding.
+        decode_seconds: Time spent decoding, summed over the workers.
+        transform_seconds: Time spent resizing, transforming and padding, summed over the workers.
         wait_seconds: The time for which your loop waited for batches.
         packets_decoded: The video packets that were decoded.
         failures: The items that were masked.

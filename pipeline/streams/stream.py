@@ -13,11 +13,11 @@ from sampletables.pipeline.corpus.columns import Numbers
 from sampletables.pipeline.streams.caches import Caches
 from sampletables.pipeline.streams.stats import Meter
 from sampletables.pipeline.streams.step_context import StepContext
-from sampletables.pipeline.streams.transforms import Array, Chain
-from sampletables.rows import Ints
+from sampletables.pipeline.streams.transforms import Chain
+from sampletables.rows import Array, Ints
 
-Position = Literal["random", "center", "centre", "first"]
-POSITIONS = ("random", "center", "centre", "first")
+Placement = Literal["random", "center", "centre", "first"]
+PLACEMENTS = ("random", "center", "centre", "first")
 Missing = Literal["error", "empty"]
 
 Request = TypeVar("Request")
@@ -26,7 +26,7 @@ Request = TypeVar("Request")
 _ALIGNMENT_BYTES = 64
 
 
-def place(position: Position, slack: Any, chance: Any) -> Any:
+def place(position: Placement, slack: Any, chance: Any) -> Any:
     """Where a window starts, from 0 to `slack`. Works on numbers and on arrays."""
     if position == "random":
         return np.floor(chance * (slack + 1)).astype(np.int64)

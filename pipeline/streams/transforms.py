@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from sampletables.pipeline.settings import require_int
 from sampletables.pipeline.streams.logmel import LogMel, MelBank
-from sampletables.rows import Ints
+from sampletables.rows import Array, Ints
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,6 @@ class Context:
         return stacked
 
 
-Array = NDArray[Any]
 Function = Callable[[Array, np.random.Generator], ArrayLike]
 Transform = LogMel | Context | Function
 Transforms = Transform | Sequence[Transform]

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 from sampletables.pipeline.corpus.cuts import SLACK_SECONDS, SLACK_STEPS
 from sampletables.pipeline.settings import require_choice, require_int, require_positive
 from sampletables.pipeline.streams.caches import Run
-from sampletables.pipeline.streams.stream import POSITIONS, Missing, Position, place
+from sampletables.pipeline.streams.stream import PLACEMENTS, Missing, Placement, place
 from sampletables.pipeline.streams.transforms import Transforms, as_tuple
 from sampletables.rows import Ints
 from sampletables.timeline import as_seconds
@@ -41,7 +41,7 @@ class Video:
         flip: The probability of mirroring. True is a half.
         dtype: "uint8", "float16" or "float32". The default is "uint8", or "float32" with `mean` or `std`.
         mean: One number, or one for each channel. Floats are `(rgb / 255 - mean) / std`.
-        std: As `mean`.
+        std: One number, or one for each channel, to divide by.
         transforms: `Context` or a `function(array, rng)`, or a list of them, applied to each row.
         missing: "error" refuses an item without video; "empty" gives it length 0.
         source: The name of joined files to read, instead of the items' own.
@@ -56,12 +56,12 @@ class Video:
     stride: int = 1
     rate: float | None = None
     spread: bool = False
-    position: Position = "random"
+    position: Placement = "random"
     short: Literal["repeat", "loop", "pad", "error"] = "repeat"
     size: tuple[int, int] | None = None
     short_side: int | None = None
     crop: tuple[int, int] | None = None
-    crop_position: Position | None = None
+    crop_position: Placement | None = None
     flip: float = 0.0
     dtype: DTypeLike | None = None
     mean: float | Sequence[float] | None = None
@@ -94,7 +94,7 @@ class Video:
             require_positive("Video rate", self.rate)
         require_int("Video stride", self.stride)
         require_int("Video view", self.view, 0)
-        require_choice("Video position", self.position, POSITIONS)
+        require_choice("Video position", self.position, PLACEMENTS)
         require_choice("Video short", self.short, ("repeat", "loop", "pad", "error"))
         require_choice("Video missing", self.missing, ("error", "empty"))
         if (self.stride != 1) + (self.rate is not None) + bool(self.spread) > 1:
@@ -107,7 +107,7 @@ class Video:
             require_int("Video short_side", self.short_side)
         if self.size and self.short_side:
             raise ValueError("Video resizes to size= or to short_side=; give one, and crop= to fix the shape")
-        require_choice("Video crop_position", self.crop_position or "random", POSITIONS)
+        require_choice("Video crop_position", self.crop_position or "random", PLACEMENTS)
         require_choice("Video dtype", self.dtype or "uint8", ("uint8", "float16", "float32"))
         if normalised and self.dtype == "uint8":
             raise ValueError('Video mean= and std= need floats; pass dtype="float32"')

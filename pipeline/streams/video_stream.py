@@ -22,7 +22,7 @@ from sampletables.pipeline.streams.caches import Caches, Run
 from sampletables.pipeline.streams.stats import Meter
 from sampletables.pipeline.streams.step_context import StepContext
 from sampletables.pipeline.streams.stream import Labelled, aligned_zeros, require_track
-from sampletables.pipeline.streams.transforms import Array, Chain
+from sampletables.pipeline.streams.transforms import Chain
 from sampletables.pipeline.streams.video import (
     Clip,
     Geometry,
@@ -32,7 +32,7 @@ from sampletables.pipeline.streams.video import (
     choose_geometry,
     resized_sides,
 )
-from sampletables.rows import Ints
+from sampletables.rows import Array, Ints
 from sampletables.track import Track
 
 if TYPE_CHECKING:

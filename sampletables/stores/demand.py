@@ -57,10 +57,6 @@ class Demand:
         finally:
             _current.reset(token)
 
-    def claim_thread(self) -> None:
-        """Make all that this thread does from now on work for this demand."""
-        _current.set(self)
-
 
 _current: ContextVar[Demand | None] = ContextVar("demand", default=None)
 

@@ -15,12 +15,12 @@ from sampletables.stores.objects import Status, get_status
 from sampletables.stores.remote import RemoteSource
 from sampletables.stores.tar import Archive, Member
 
-Stored = FileSource | RemoteSource
+StoredFile = FileSource | RemoteSource
 
 _REMEMBERED_MEMBERS = 1_000_000
 
 
-def source_at(path: str | os.PathLike[str]) -> Stored:
+def source_at(path: str | os.PathLike[str]) -> StoredFile:
     location = as_location(path)
     for shard, name in shard_splits(location):
         with suppress(_NoShardError):
@@ -28,7 +28,7 @@ def source_at(path: str | os.PathLike[str]) -> Stored:
     return whole_source(location)
 
 
-def whole_source(location: str) -> Stored:
+def whole_source(location: str) -> StoredFile:
     """The file or object itself; the location is not taken to lead into a shard."""
     return RemoteSource.at(location) if is_url(location) else FileSource(location)
 
@@ -111,7 +111,7 @@ class _NoShardError(Exception):
     """What is named like a shard is a folder or a prefix, or nothing."""
 
 
-def _shard_at(location: str) -> Stored:
+def _shard_at(location: str) -> StoredFile:
     try:
         return whole_source(location)
     except (FileNotFoundError, IsADirectoryError):
@@ -126,7 +126,7 @@ class _Directory:
         self.members: dict[str, Member] | None = None
         self.damage: str | None = None
 
-    def fill(self, shard: Stored) -> dict[str, Member]:
+    def fill(self, shard: StoredFile) -> dict[str, Member]:
         with self.lock:
             if self.members is None:
                 members = {}
@@ -144,7 +144,7 @@ _directories: dict[tuple[str, int, int], _Directory] = {}
 system.after_fork(_directories.clear)
 
 
-def _member_of(shard: Stored, name: str, location: str) -> Stored:
+def _member_of(shard: StoredFile, name: str, location: str) -> StoredFile:
     key = (shard.path if isinstance(shard, FileSource) else shard.name, shard.size, shard.version)
     if key not in _directories:
         known = sum(len(directory.members or ()) for directory in list(_directories.values()))

@@ -20,7 +20,9 @@ class Box:
     """
 
     def __init__(self, size: Size = _SIDE, *, lid: bool = True) -> None:
-        self.size, self.weight, self.unlisted = size, 1, 2
+        self.size = size
+        self.weight = 1
+        self.unlisted = 2
 
     def fill(self, thing: str) -> int:
         """Put a thing in.

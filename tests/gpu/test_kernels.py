@@ -9,7 +9,7 @@ from sampletables.description import Orientation
 from sampletables.gpu import operations, picture_arguments, selfcheck
 from sampletables.gpu.picture_arguments import lay_out
 from sampletables.gpu.pictures import LUMA_SHARES, PIXEL_FORMATS, Framing, Levels, Picture
-from sampletables.gpu.selfcheck import ORIENTATIONS, Shot, unresized_shots, varied_shots, video_error
+from sampletables.gpu.selfcheck import ORIENTATIONS, FramedPicture, unresized_shots, varied_shots, video_error
 
 EXACT = 0.1  # of a level
 
@@ -23,7 +23,9 @@ def test_each_kernel_matches_its_reference(session, check):
 def test_every_matrix_range_orientation_and_flip(session, pixel_format):
     cases = itertools.product(LUMA_SHARES, (False, True), ORIENTATIONS, (False, True))
     shots = [
-        Shot(Picture(pixel_format, 23, 37, matrix, full), Framing(turn, (14, 21), (1, 3), (11, 13), flip), 48)
+        FramedPicture(
+            Picture(pixel_format, 23, 37, matrix, full), Framing(turn, (14, 21), (1, 3), (11, 13), flip), 48
+        )
         for matrix, full, turn, flip in cases
     ]
     assert video_error(session, shots, "float32") < EXACT
@@ -45,7 +47,7 @@ def test_crops_of_pictures_that_are_not_resized(session, size):
 def test_large_pictures_shrunk_far_or_left_alone(session, pixel_format):
     picture = Picture(pixel_format, 1080, 1920, 1)
     framings = [Framing.whole((20, 36)), Framing(Orientation(), (1080, 1920), (1059, 1883), (20, 36))]
-    assert video_error(session, [Shot(picture, framing) for framing in framings], "float32") < EXACT
+    assert video_error(session, [FramedPicture(picture, framing) for framing in framings], "float32") < EXACT
 
 
 def test_colour_bars_come_out_as_the_standard_lists_them(session):
@@ -54,7 +56,7 @@ def test_colour_bars_come_out_as_the_standard_lists_them(session):
     u = [128, 16, 154, 42, 214, 102, 240, 128]
     v = [128, 138, 16, 26, 230, 240, 118, 128]
     planes = [np.array([np.repeat(y, 2)] * 2, np.uint8), np.array([u], np.uint8), np.array([v], np.uint8)]
-    shot = Shot(Picture("yuv420p", 2, 16, matrix=1), Framing.whole((2, 16)))
+    shot = FramedPicture(Picture("yuv420p", 2, 16, matrix=1), Framing.whole((2, 16)))
     made = selfcheck.run_shots(session, [shot], [planes], Levels(np.dtype("uint8")))[0, :, 0, ::2]
     bars = [[1, 1, 0, 0, 1, 1, 0, 0], [1, 1, 1, 1, 0, 0, 0, 0], [1, 0, 1, 0, 1, 0, 1, 0]]
     assert abs(made - 255 * np.array(bars)).max() <= 1

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sampletables.pipeline.streams.transforms import Array
-from sampletables.rows import Ints
+from sampletables.rows import Array, Ints
 
 _CONTEXT = -1
 

@@ -14,17 +14,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from sampletables.atomic import StrPath
+from sampletables.atomic import OnProgress, StrPath
 from sampletables.errors import printable
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.pipeline.corpus.corpus import Corpus
 from sampletables.pipeline.jobs.offline.chunks import FrameChunk, cut_chunks
 from sampletables.pipeline.jobs.offline.outputs import FileNames, ItemFiles, WriteError, escape
-from sampletables.pipeline.jobs.offline.reading import Reader
+from sampletables.pipeline.jobs.offline.reading import PieceReader
 from sampletables.pipeline.settings import require_choice, require_int, require_positive
 from sampletables.pipeline.streams.binding import Stream
-from sampletables.pipeline.streams.transforms import Array
-from sampletables.rows import Ints
+from sampletables.rows import Array, Ints
 
 _log = logging.getLogger("sampletables")
 # Waiting cures none of these.
@@ -120,7 +119,7 @@ class OfflineEvaluator:
         self._chunk_frames, self._context, self._period_seconds = chunk_frames, context, period_seconds
         self._keep_non_finite, self._retries = keep_non_finite, retries
         options: dict[str, Any] = {"workers": workers, "max_failures": max_failures, "limits": limits}
-        self._make_reader = partial(Reader, corpus, dict(inputs), chunk_frames, **options)
+        self._make_reader = partial(PieceReader, corpus, dict(inputs), chunk_frames, **options)
         reader = self._make_reader()
         if period_seconds is None and "htk" in outputs.values():
             items = np.flatnonzero(reader.frames)
@@ -140,9 +139,7 @@ class OfflineEvaluator:
         """
         return self.folder / escape(output) / f"{self._names.of(key)}.{self._outputs[output]}"
 
-    def run(
-        self, items: Sequence[int] | None = None, *, progress: Callable[[int, int], None] | None = None
-    ) -> OfflineReport:
+    def run(self, items: Sequence[int] | None = None, *, progress: OnProgress | None = None) -> OfflineReport:
         """Write the files that are missing. None is ever replaced, so a rerun goes on from where one stopped.
 
         Args:
@@ -179,7 +176,7 @@ class OfflineEvaluator:
         paths = {name: self.path(self._key(item), name) for name in self._outputs}
         return {name: path for name, path in paths.items() if not os.path.isfile(path)}
 
-    def _write_with_retries(self, reader: Reader, items: Ints, report: OfflineReport) -> Iterator[int]:
+    def _write_with_retries(self, reader: PieceReader, items: Ints, report: OfflineReport) -> Iterator[int]:
         """After a failed write or sync nothing in the file can be trusted, so its item starts again."""
         tries: Counter[int] = Counter()
         while len(items):
@@ -196,7 +193,7 @@ class OfflineEvaluator:
             tries[item] += 1
             items = items[items >= item]
 
-    def _write(self, reader: Reader, items: Ints, report: OfflineReport) -> Iterator[int]:
+    def _write(self, reader: PieceReader, items: Ints, report: OfflineReport) -> Iterator[int]:
         """Yields each item when it is finished."""
         periods, files, forms = reader.periods(items), None, dict[str, str]()
         try:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from sampletables.atomic import atomic_output
 from sampletables.pipeline.corpus.catalog import Catalog
 from sampletables.pipeline.corpus.feature_files import htk_header
-from sampletables.pipeline.streams.transforms import Array
+from sampletables.rows import Array
 
 # The escape itself, what some file system forbids, and a dot that would hide a file or climb out of a folder.
 _UNSAFE = re.compile(r'[%\\/:*?"<>|\x00-\x1f\x7f]|^\.')

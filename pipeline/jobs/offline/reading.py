@@ -21,7 +21,7 @@ from sampletables.pipeline.streams.video_stream import VideoStream
 from sampletables.rows import Ints, starts_of
 
 
-class Reader:
+class PieceReader:
     """`frames` has each item's length. `options` are a `Loader`'s."""
 
     def __init__(
