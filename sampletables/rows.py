@@ -95,6 +95,18 @@ class Rows(NamedTuple):
         )
 
 
+def rows_of_runs(offset: int, *runs: tuple[int, int, int]) -> Rows:
+    """A row for each run of (size, duration, count) keyframes, which lie end to end from `offset`."""
+    values = []
+    for size, duration, count in runs:
+        if count:
+            values.append((offset, size, duration, 0, count))
+            offset += size * count
+    columns = np.array(values, np.int64).reshape(-1, 5).T
+    zeros = columns[3]
+    return Rows(columns[0], columns[1], columns[2], zeros, np.ones(len(values), bool), zeros, columns[4])
+
+
 def join_rows(parts: Sequence[Rows]) -> Rows:
     offsets, sizes, durations, shifts, sync, descriptions, _ = zip(*parts, strict=True)
     expanded = all(part.counts is None for part in parts)

@@ -8,7 +8,7 @@ import numpy as np
 from sampletables.description import Description
 from sampletables.errors import MalformedError, Problem
 from sampletables.limits import Limits
-from sampletables.rows import Rows
+from sampletables.rows import Rows, rows_of_runs
 from sampletables.table import SampleTable
 from sampletables.timeline import Edit
 from sampletables.track import Track
@@ -31,7 +31,7 @@ def read_track(
     count, fact_is_right = None, True
     if entry.is_pcm:
         frames = data.size // entry.block_bytes
-        rows = _runs(data.body, (entry.block_bytes, 1, frames))
+        rows = rows_of_runs(data.body, (entry.block_bytes, 1, frames))
         # Integer PCM needs no `fact`, and editors leave stale ones in it that no reader looks at.
         fact_is_right = fact in (None, frames) or fmt.tag == PCM
         if entry.codec == "pcm_s32le" and fmt.stored_bits == 24:
@@ -66,24 +66,14 @@ def read_track(
     return track, problems
 
 
-def _runs(offset: int, *runs: tuple[int, int, int]) -> Rows:
-    """Rows for runs of (size, duration, count) that lie end to end from `offset`."""
-    values = []
-    for size, duration, count in runs:
-        if count:
-            values.append((offset, size, duration, 0, count))
-            offset += size * count
-    columns = np.array(values, np.int64).reshape(-1, 5).T
-    zeros = columns[3]
-    return Rows(columns[0], columns[1], columns[2], zeros, np.ones(len(values), bool), zeros, columns[4])
-
-
 def _block_rows(data: Chunk, fmt: Fmt, entry: Description, fact: int | None) -> tuple[Rows, int | None, bool]:
     """The rows, the count if `fact` decides it, and whether `fact` can be right."""
     length = entry.block_samples
     blocks, short_bytes = divmod(data.size, entry.block_bytes)
     short = samples_in_block(fmt, short_bytes)
-    rows = _runs(data.body, (entry.block_bytes, length, blocks), (short_bytes, short, 1 if short else 0))
+    rows = rows_of_runs(
+        data.body, (entry.block_bytes, length, blocks), (short_bytes, short, 1 if short else 0)
+    )
     total = blocks * length + short
     if fact is None:
         return rows, None, True
@@ -105,7 +95,9 @@ def _opaque_rows(file: ChunkFile, data: Chunk, fmt: Fmt, fact: int | None) -> tu
     length = -(-size * samples // per_bytes) if per_bytes else 0
     if length * (blocks + 1) > 2**60:
         raise MalformedError(f"{file.name}: its header claims more than 2**60 audio samples")
-    return _runs(data.body, (size, length, blocks), (short_bytes, length, 1 if short_bytes else 0)), count
+    return rows_of_runs(
+        data.body, (size, length, blocks), (short_bytes, length, 1 if short_bytes else 0)
+    ), count
 
 
 def _codec_of_24_bits_in_4_bytes(file: ChunkFile, data: Chunk) -> str:

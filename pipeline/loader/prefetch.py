@@ -63,13 +63,13 @@ class Prefetcher:
         self,
         setup: Setup,
         epoch: int,
-        plan: Epoch,
+        steps: Epoch,
         numbers: range,
         caches: tuple[Files, Sequences],
         workers: int,
         budget_bytes: int,
     ) -> None:
-        self._setup, self._epoch, self._plan = setup, epoch, plan
+        self._setup, self._epoch, self._steps = setup, epoch, steps
         self._caches = Caches(*caches, Codecs())
         self._has_video = any(isinstance(stream, VideoStream) for stream in setup.streams.values())
         opaque = any(isinstance(s, TimedStream) and s.chain.opaque for s in setup.streams.values())
@@ -153,7 +153,7 @@ class Prefetcher:
         """The first steps are looked up a few at a time, so that the first batch does not wait for many."""
         setup, count = self._setup, 1
         while numbers:
-            wholes = [self._plan.step(number) for number in numbers[:count]]
+            wholes = [self._steps.step(number) for number in numbers[:count]]
             shares = [whole.share(setup.rank, setup.world_size) for whole in wholes]
             lookup, stop = Lookup(shares), 0
             for number, whole, share in zip(numbers, wholes, shares, strict=False):

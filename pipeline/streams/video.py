@@ -76,7 +76,7 @@ class Video:
         settled = {
             "size": _pair("size", self.size),
             "crop": _pair("crop", self.crop),
-            "flip": _probability(self.flip),
+            "flip": _probability("flip", self.flip),
             "dtype": _dtype_name(self.dtype, normalised),
             "mean": _triple("mean", self.mean),
             "std": _triple("std", self.std),
@@ -115,12 +115,12 @@ class Video:
             raise ValueError(f"Video std={self.std!r} is impossible; every value must be positive")
 
 
-def _probability(flip: object) -> float:
-    if flip is True:
+def _probability(name: str, value: object) -> float:
+    if value is True:
         return 0.5
-    if not isinstance(flip, numbers.Real) or not 0 <= float(flip) <= 1:
-        raise ValueError(f"Video flip={flip!r} is impossible; give a probability, or True for a half")
-    return float(flip)
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
+        raise ValueError(f"Video {name}={value!r} is impossible; give a probability, or True for a half")
+    return float(value)
 
 
 def _dtype_name(dtype: DTypeLike | None, normalised: bool) -> str | None:

@@ -54,8 +54,8 @@ class VideoStream(Labelled[Clip]):
         if video.frames and not video.spread:
             slowest = video.rate or (catalog.columns.spread("frame_rate").low or 1) / video.stride
             self.window_seconds = video.frames / float(slowest)
-        # FFmpeg gives packed RGB at a picture's own size and planar RGB at any other; so do we, if we can.
-        self._packed = self.dtype == np.uint8 and not (video.size or video.short_side or video.flip)
+        # Pixels that no option changes stay in FFmpeg's packed order, and skip most of `_draw`.
+        self._only_copied = self.dtype == np.uint8 and not (video.size or video.short_side or video.flip)
         mean, std = (np.resize(value, (3, 1, 1)) for value in (video.mean or 0.0, video.std or 1.0))
         self._scale, self._shift = (1 / (255 * std)).astype(np.float32), (-mean / std).astype(np.float32)
         # numpy converts to float16 slowly, so each channel's 256 values are converted once.
@@ -101,7 +101,7 @@ class VideoStream(Labelled[Clip]):
     def black_frames(self, *counts: int, size: tuple[int, int] | None = None) -> Array:
         """(*counts, 3, height, width), in the memory order that is quickest to draw into."""
         size = size or self.size
-        if self._packed:
+        if self._only_copied:
             return np.moveaxis(aligned_zeros((*counts, *size, 3), self.dtype), -1, -3)
         return aligned_zeros((*counts, 3, *size), self.dtype)
 
@@ -130,7 +130,7 @@ class VideoStream(Labelled[Clip]):
         box, converter, orientation = clip.geometry, thread_converter(), clip.track.orientation
         window = np.s_[box.top : box.top + box.height, box.left : box.left + box.width]
         try:
-            if self._packed and not any(orientation):
+            if self._only_copied and not any(orientation):
                 out.transpose(1, 2, 0)[...] = converter.convert(frame, orientation, box.resized)[window]
                 return
             channels = converter.channels(frame, orientation, box.resized)

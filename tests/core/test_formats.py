@@ -12,6 +12,7 @@ import sampletables as st
 from sampletables import formats
 from sampletables.pipeline import Audio, ByCount, Corpus, Jobs, Label, Loader
 from sampletables.pipeline.decode.verify import verify_file
+from sampletables.rows import rows_of_runs
 from tests.cli.running import run, succeed
 from tests.support import oracle
 from tests.support.encode import VideoSpec, encode
@@ -26,12 +27,8 @@ def test_a_toy_format_is_opened_scanned_verified_and_loaded(tmp_path, monkeypatc
         _, rate, stated = header.unpack_from(head)
         count = min(stated, (reader.source.size - header.size) // 2)
         pcm = {"sample_rate": rate, "num_channels": 1, "block_bytes": 2, "block_samples": 1}
-        table = st.SampleTable(
-            offsets=header.size + 2 * np.arange(count),
-            sizes=2,
-            durations=1,
-            entries=[st.Description(codec="pcm_s16be", **pcm)],
-        )
+        rows = rows_of_runs(header.size, (2, 1, count))
+        table = st.SampleTable.from_rows(rows, (st.Description(codec="pcm_s16be", **pcm),), limits=limits)
         track = st.Track(id=1, kind="audio", timescale=rate, table=table, source=reader.source, limits=limits)
         problems = (st.Problem("truncated", "sound", "it is cut short"),) * (count < stated)
         return st.Media([track], name=reader.source.name, format="toy", problems=problems)
