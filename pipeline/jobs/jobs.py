@@ -16,14 +16,12 @@ from sampletables.pipeline.jobs.index_job import run_index
 from sampletables.pipeline.jobs.rewrite_job import RewriteSettings, Rewritten, run_rewrite
 from sampletables.pipeline.jobs.runner import Runner, Tally
 from sampletables.pipeline.jobs.verify_job import run_verify
-from sampletables.pipeline.settings import require_int
+from sampletables.pipeline.loader.ranks import launched_as, require_rank
 from sampletables.stores.locations import require_local
 from sampletables.timeline import Seconds, as_seconds
 
 if TYPE_CHECKING:
     from sampletables.pipeline.jobs.offline.evaluator import OfflineEvaluator, OfflineReport
-
-_LAUNCHERS = (("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_NTASKS"))
 
 
 class Jobs:
@@ -54,13 +52,8 @@ class Jobs:
         progress: OnProgress | None = None,
     ) -> None:
         if rank == "auto":
-            rank, world_size = _launched_as()
-        require_int("world_size", world_size)
-        require_int("rank", rank, 0)
-        if rank >= world_size:
-            raise ValueError(
-                f"rank {rank} is impossible with a world size of {world_size}; ranks count from 0"
-            )
+            rank, world_size = launched_as()
+        require_rank(rank, world_size)
         if work_dir is not None:
             require_local(work_dir)
         elif world_size > 1:
@@ -193,14 +186,3 @@ class Jobs:
         from sampletables.pipeline.jobs.evaluate_job import run_evaluate
 
         return run_evaluate(self._runner, evaluator)
-
-
-def _launched_as() -> tuple[int, int]:
-    for names in _LAUNCHERS:
-        rank, world_size = (os.environ.get(name, "") for name in names)
-        if rank.isdecimal() and world_size.isdecimal():
-            return int(rank), int(world_size)
-    raise ValueError(
-        'the rank is "auto", but the environment has neither RANK and WORLD_SIZE nor SLURM_PROCID and '
-        "SLURM_NTASKS; start the job with torchrun or srun, or give the rank and the world size"
-    )

@@ -8,6 +8,7 @@ from sampletables.pipeline.settings import require_int
 
 #: A rank and a world size, either of which may be unknown.
 _Pair = tuple[int | None, int | None]
+_LAUNCHERS = (("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_NTASKS"))
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,7 @@ class Share:
             rank = known[0] if known else _from_environment("RANK", "rank")
         if rank is None:
             return None, int(world_size)
-        require_int("rank", rank, 0)
-        if rank >= world_size:
-            raise ValueError(f"rank={rank} is impossible with world_size={world_size}; ranks count from 0")
+        require_rank(rank, world_size)
         return int(rank), int(world_size)
 
     def resolve(self) -> tuple[int, int]:
@@ -56,6 +55,25 @@ class Share:
                 "set RANK, or pass rank=, or world_size=1 to read everything here"
             )
         return rank, world_size
+
+
+def require_rank(rank: int, world_size: int) -> None:
+    require_int("world_size", world_size)
+    require_int("rank", rank, 0)
+    if rank >= world_size:
+        raise ValueError(f"rank={rank} is impossible with world_size={world_size}; ranks count from 0")
+
+
+def launched_as() -> tuple[int, int]:
+    """What a job's `rank="auto"` means. A loader never asks Slurm, whose tasks need not train together."""
+    for names in _LAUNCHERS:
+        rank, world_size = (os.environ.get(name, "") for name in names)
+        if rank.isdecimal() and world_size.isdecimal():
+            return int(rank), int(world_size)
+    raise ValueError(
+        'the rank is "auto", but the environment has neither RANK and WORLD_SIZE nor SLURM_PROCID and '
+        "SLURM_NTASKS; start the job with torchrun or srun, or give the rank and the world size"
+    )
 
 
 def torch_worker() -> tuple[int, int] | None:
