@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 
 def require_int(name: str, value: object, minimum: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+    if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral)) or int(value) < minimum:
         raise ValueError(f"{name}={value!r} is impossible; give a whole number of at least {minimum}")
 
 

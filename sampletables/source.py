@@ -143,11 +143,6 @@ class _FileReader(Reader):
         self.source = source
         self._start = source.start
         self._descriptor = system.open_for_reading(source.path)
-        try:
-            self._require_unchanged()
-        except BaseException:
-            self.close()
-            raise
 
     def _require_unchanged(self) -> None:
         status = os.fstat(self._descriptor)
@@ -157,13 +152,16 @@ class _FileReader(Reader):
             )
 
     def read(self, offset: int, size: int) -> bytes:
-        return self.read_many([offset], [size])[0]
+        try:
+            return Reader.read(self, offset, size)
+        finally:
+            self._require_unchanged()  # A change is also the true cause of a read that fell short.
 
     def read_many(self, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
         try:
             return [Reader.read(self, offset, size) for offset, size in zip(offsets, sizes, strict=True)]
         finally:
-            self._require_unchanged()  # A change is also the true cause of a read that fell short.
+            self._require_unchanged()
 
     def fetch(self, offset: int, size: int) -> bytes:
         return system.read_at(self._descriptor, self._start + offset, size)

@@ -28,11 +28,12 @@ def _law_table(codec: str) -> Floats:
 
 
 @cache
-def _form(codec: str) -> tuple[np.dtype[Any], int]:
-    """The type to read a codec's numbers as, and their stored bytes."""
+def _form(codec: str) -> tuple[np.dtype[Any], int, Floats]:
+    """The type to read a codec's numbers as, their stored bytes, and what brings integers to full scale."""
     width = int(codec[5:].rstrip("leb")) // 8
     order = ">" if codec.endswith("be") else "<"
-    return np.dtype(f"{order}{codec[4].replace('s', 'i')}{4 if width == 3 else width}"), width
+    dtype = np.dtype(f"{order}{codec[4].replace('s', 'i')}{4 if width == 3 else width}")
+    return dtype, width, np.array(2.0 ** (1 - 8 * dtype.itemsize), np.float32)
 
 
 def sample_bytes(codec: str) -> int:
@@ -49,7 +50,7 @@ def decode_pcm(data: bytes | memoryview, codec: str, stride: int, out: Floats) -
         with np.errstate(invalid="ignore"):
             np.divide(np.ndarray(out.shape, "<f4", data, 0, (4, stride)), SCALED_FLOATS[codec], out=out)
         return
-    dtype, width = _form(codec)
+    dtype, width, scale = _form(codec)
     if width == 3:
         # Read four bytes and clear the one that belongs to the neighbour. ALSA spaces samples four apart.
         padded = b"".join((data, b"\0") if codec.endswith("be") else (b"\0", data))
@@ -60,9 +61,8 @@ def decode_pcm(data: bytes | memoryview, codec: str, stride: int, out: Floats) -
         with np.errstate(over="ignore", invalid="ignore"):
             out[...] = values
         return
-    np.multiply(
-        values, np.float32(2.0 ** (1 - 8 * dtype.itemsize)), out=out, dtype=np.float32, casting="unsafe"
-    )
+    out[...] = values
+    out *= scale
     if dtype.kind == "u":
         out -= 1
 

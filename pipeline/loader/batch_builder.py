@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 from functools import partial
+from queue import SimpleQueue
 from typing import Protocol
 
 import numpy as np
@@ -101,7 +102,8 @@ class BatchBuilder:
         self._columns = {name: backend.column(stream, context) for name, stream in streams.items()}
         self._failed = np.zeros(len(context.step.ids), bool)
         self._error: BaseException | None = None
-        self._lock, self._done = threading.Lock(), threading.Event()
+        self._lock = threading.Lock()
+        self._done: SimpleQueue[None] = SimpleQueue()  # An Event is slow enough to show in small steps.
         self._jobs_left = 0
         #: How long a row took, in the job that ended last.
         self.row_seconds = 0.0
@@ -115,8 +117,8 @@ class BatchBuilder:
         return [Job(key, partial(self._run, rows, stopping)) for key, rows in groups]
 
     def wait(self) -> None:
-        """Raises what went wrong, other than a row that could not be read."""
-        self._done.wait()
+        """Call this once. It raises what went wrong, other than a row that could not be read."""
+        self._done.get()
         if self._error is not None:
             raise self._error
 
@@ -138,7 +140,7 @@ class BatchBuilder:
         self.context.stats.add_job(meter, seconds)
         self.row_seconds = seconds / max(len(rows), 1)
         if last:
-            self._done.set()
+            self._done.put(None)
 
     def _fill(self, rows: list[int], meter: Meter, stopping: Callable[[], bool]) -> None:
         fills = [column.fill for column in self._columns.values() if column.by_row]

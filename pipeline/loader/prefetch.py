@@ -199,7 +199,7 @@ class Prefetcher:
         context = planned.context
         if context.runs is not None:
             return [(run, rows) for run, rows in _rows_by_run(context).items()]
-        rows = np.flatnonzero(context.step.ids >= 0).tolist()
+        rows = [row for row, item in enumerate(context.step.ids.tolist()) if item >= 0]
         if self._slow_rows:
             return [(None, [row]) for row in rows]
         parts = max(self._worker_count, 1) if planned.size_bytes > _SHARED_STEP_BYTES else 1
