@@ -7,6 +7,8 @@ loader/loader.py. Each name here is imported when first used, with only what it 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from sampletables.pipeline.moved import stand_in_for_old_modules
+
 if TYPE_CHECKING:
     from sampletables.pipeline.corpus.catalog import Rejected
     from sampletables.pipeline.corpus.corpus import Corpus
@@ -126,3 +128,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+stand_in_for_old_modules()

@@ -11,7 +11,9 @@ from sampletables.wav.forms import RIFF, Form
 from sampletables.wav.layout import TAG_SIGNATURES
 
 
-class ChunkPlace(IntEnum):
+class Position(IntEnum):
+    """Where a chunk stands. A pickled `Media` holds this name, so it must not change."""
+
     BEFORE_FMT = 0
     BEFORE_DATA = 1
     AFTER_DATA = 2
@@ -21,7 +23,7 @@ class ChunkPlace(IntEnum):
 class MetadataChunk(Metadata):
     """A chunk that remembers where it stood."""
 
-    position: ChunkPlace = field(default=ChunkPlace.BEFORE_DATA, repr=False)
+    position: Position = field(default=Position.BEFORE_DATA, repr=False)
     #: Wave64's id in full.
     guid: bytes = field(default=b"", repr=False)
 

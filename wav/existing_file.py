@@ -10,7 +10,7 @@ from sampletables.limits import DEFAULT_LIMITS
 from sampletables.media import Media
 from sampletables.source import BytesSource, FileSource, Source, StreamSource
 from sampletables.wav.chunks import Chunk, ChunkFile
-from sampletables.wav.container import ChunkPlace, MetadataChunk, kept_trailer
+from sampletables.wav.container import MetadataChunk, Position, kept_trailer
 from sampletables.wav.edits import repair
 from sampletables.wav.encodings import ENCODINGS, Encoding
 from sampletables.wav.fmt import PCM, parse_fmt
@@ -72,7 +72,7 @@ def examine(file: BinaryIO, name: str) -> Existing:
 def make_room_for_ds64(path: str) -> None:
     """Rewrite a file, whole or not at all, with a first chunk that can become `ds64`."""
     _, _, media = _read(FileSource(path))
-    room = MetadataChunk("JUNK", BytesSource(bytes(DS64.size)), 0, DS64.size, ChunkPlace.BEFORE_FMT)
+    room = MetadataChunk("JUNK", BytesSource(bytes(DS64.size)), 0, DS64.size, Position.BEFORE_FMT)
     write(path, replace(media, metadata=(room, *media.metadata)))
 
 

@@ -8,7 +8,7 @@ from sampletables.media import Media, Metadata
 from sampletables.source import Reader, Source
 from sampletables.wav.audio import read_track
 from sampletables.wav.chunks import Chunk, ChunkFile
-from sampletables.wav.container import ChunkPlace, Container, MetadataChunk, StaleAudio
+from sampletables.wav.container import Container, MetadataChunk, Position, StaleAudio
 from sampletables.wav.fmt import describe, parse_fmt
 from sampletables.wav.forms import ALL_ONES_32, form_of
 from sampletables.wav.layout import Layout, find_layout
@@ -64,14 +64,14 @@ def _sort_chunks(source: Source, layout: Layout) -> tuple[dict[str, Chunk], tupl
     """The chunks that describe the audio, which a writer makes anew, and the rest."""
     own: dict[str, Chunk] = {}
     metadata = []
-    position = ChunkPlace.BEFORE_FMT
+    position = Position.BEFORE_FMT
     for chunk in layout.chunks:
         if chunk is layout.data:
-            position = ChunkPlace.AFTER_DATA
+            position = Position.AFTER_DATA
         elif chunk.id in ("fmt ", "fact", "ds64"):
             own.setdefault(chunk.id, chunk)
-            if chunk.id == "fmt " and position is ChunkPlace.BEFORE_FMT:
-                position = ChunkPlace.BEFORE_DATA
+            if chunk.id == "fmt " and position is Position.BEFORE_FMT:
+                position = Position.BEFORE_DATA
         else:
             metadata.append(MetadataChunk(chunk.id, source, chunk.body, chunk.size, position, chunk.guid))
     return own, tuple(metadata)

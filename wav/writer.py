@@ -11,7 +11,7 @@ from sampletables.errors import UnsupportedError
 from sampletables.media import Media, Metadata
 from sampletables.source import BytesSource, Source
 from sampletables.track import Track
-from sampletables.wav.container import ChunkPlace, Container, MetadataChunk, kept_trailer, unpack
+from sampletables.wav.container import Container, MetadataChunk, Position, kept_trailer, unpack
 from sampletables.wav.fmt import PCM, is_known, parse_fmt
 from sampletables.wav.forms import ALL_ONES_32, DS64, RF64, RIFF, Form
 
@@ -84,31 +84,31 @@ def _audio_pieces(track: Track) -> list[_Piece]:
 
 def _file(form: Form, media: Media, audio: list[_Piece], audio_bytes: int) -> list[_Piece]:
     track, container = media.tracks[0], media.container
-    placed: dict[ChunkPlace, list[_Piece]] = {position: [] for position in ChunkPlace}
+    placed: dict[Position, list[_Piece]] = {position: [] for position in Position}
     for chunk in media.metadata:
         placed[_position(chunk)] += _metadata_pieces(form, chunk)
     head = form.chunk("fmt ", track.description.raw)
     if container.fact is not None or needs_fact(track, container):
         head += form.chunk("fact", form.fact(track.num_samples))
-    is_last = not placed[ChunkPlace.AFTER_DATA] and kept_trailer(container, False) is None
+    is_last = not placed[Position.AFTER_DATA] and kept_trailer(container, False) is None
     chunks = [
-        *placed[ChunkPlace.BEFORE_FMT],
+        *placed[Position.BEFORE_FMT],
         _literal(head),
-        *placed[ChunkPlace.BEFORE_DATA],
+        *placed[Position.BEFORE_DATA],
         _literal(form.code("data") + form.data_size(audio_bytes)),
         *audio,
         _literal(b"" if container.stale_audio else form.audio_padding(audio_bytes, is_last)),
-        *placed[ChunkPlace.AFTER_DATA],
+        *placed[Position.AFTER_DATA],
     ]
     return [_literal(_file_header(form, media, _size(chunks), audio_bytes)), *chunks]
 
 
-def _position(chunk: Metadata) -> ChunkPlace:
-    return chunk.position if isinstance(chunk, MetadataChunk) else ChunkPlace.BEFORE_DATA
+def _position(chunk: Metadata) -> Position:
+    return chunk.position if isinstance(chunk, MetadataChunk) else Position.BEFORE_DATA
 
 
 def _has_later_chunks(media: Media) -> bool:
-    return ChunkPlace.AFTER_DATA in map(_position, media.metadata)
+    return Position.AFTER_DATA in map(_position, media.metadata)
 
 
 def _metadata_pieces(form: Form, chunk: Metadata) -> Iterator[_Piece]:

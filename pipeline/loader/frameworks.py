@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from sampletables.pipeline.loader.position import Position
+from sampletables.pipeline.loader.position import LoaderPosition
 
 NOT_A_DATASET = (
     "a sampletables loader gives whole batches, already dealt to the ranks, and as a dataset it would be "
@@ -21,7 +21,7 @@ class EpochSetter:
     the current epoch.
     """
 
-    def __init__(self, position: Position, length: Callable[[], int]) -> None:
+    def __init__(self, position: LoaderPosition, length: Callable[[], int]) -> None:
         self._position, self._length, self._counted = position, length, length()
 
     def set_epoch(self, epoch: int) -> None:

@@ -19,7 +19,7 @@ from sampletables.pipeline.loader import state as states
 from sampletables.pipeline.loader.batch import Batch
 from sampletables.pipeline.loader.batch_builder import BatchBuilder, CpuBackend, choose_backend, count_batch
 from sampletables.pipeline.loader.frameworks import NOT_A_DATASET, EpochSetter, refuse_as_dataset
-from sampletables.pipeline.loader.position import Batches, Position
+from sampletables.pipeline.loader.position import Batches, LoaderPosition
 from sampletables.pipeline.loader.prefetch import Prefetcher, Setup
 from sampletables.pipeline.loader.ranks import Share, torch_worker
 from sampletables.pipeline.plan.packing import (
@@ -132,7 +132,7 @@ class Loader:
             limits=limits,
         )
 
-        self._position = Position()
+        self._position = LoaderPosition()
         self._planned: tuple[int, Epoch] | None = None
         self._caches: tuple[tuple[int, int], Files, Sequences] | None = None
         self._failed_ids: set[int] = set()
@@ -274,6 +274,11 @@ class Loader:
             "_shares_with_torch_workers": self._shares_with_torch_workers,
         }
         return partial(type(self), **options), (self.corpus, self.streams, self.batching), kept
+
+    def __setstate__(self, kept: dict[str, Any]) -> None:
+        if "_epoch" in kept:  # Version 0.1 kept the position in three attributes.
+            kept["_position"] = LoaderPosition(*map(kept.pop, ("_epoch", "_step", "_resuming")))
+        vars(self).update(kept)
 
     @cached_property
     def _identity(self) -> dict[str, Any]:

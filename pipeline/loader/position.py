@@ -28,7 +28,7 @@ _FORKED = (
 
 
 @dataclass
-class Position:
+class LoaderPosition:
     epoch: int = 0
     #: How many of the epoch's batches have been delivered.
     step: int = 0
@@ -38,8 +38,8 @@ class Position:
     finished: bool = False
     _loop: "weakref.ref[Loop] | None" = None
 
-    def __reduce__(self) -> tuple[type["Position"], tuple[int, int, bool, bool]]:
-        return Position, (self.epoch, self.step, self.resuming, self.finished)
+    def __reduce__(self) -> tuple[type["LoaderPosition"], tuple[int, int, bool, bool]]:
+        return LoaderPosition, (self.epoch, self.step, self.resuming, self.finished)
 
     @property
     def running(self) -> "Loop | None":
@@ -87,7 +87,7 @@ class Position:
 class Loop(Iterator[Batch]):
     """What `iter(loader)` returns. `read` gives the batches from the position on."""
 
-    def __init__(self, position: Position, read: Callable[[], Batches]) -> None:
+    def __init__(self, position: LoaderPosition, read: Callable[[], Batches]) -> None:
         self._position, self._read = position, read
         self._batches: Batches | None = None
         self._process = 0

@@ -1,12 +1,26 @@
 """Files that earlier releases wrote must open for ever. Add a sample for a new version; replace none."""
 
 import json
+import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from sampletables.pipeline import Audio, ByCount, Corpus, Label, LabelMap, Loader, Video
+from sampletables.pipeline import (
+    Audio,
+    AudioDecoder,
+    ByCount,
+    Context,
+    Corpus,
+    Label,
+    LabelMap,
+    Loader,
+    LogMel,
+    Video,
+)
 from tests.support.corpora import whole_batch, write_films
 
 HERE = Path(__file__).parent
@@ -46,6 +60,23 @@ def test_a_loader_state_of_version_1_resumes(name):
         (3, [2, 1], [0, 1]),
         (3, [0], [1]),
     ]
+
+
+def test_values_that_version_0_1_pickled_load():
+    values = pickle.loads((HERE / "values-0.1.pickle").read_bytes())
+    assert list(values["labels"]) == ["yes", "no"] and values["segment"].label == "a"
+    assert values["stream"] == Audio(transforms=[LogMel(20), Context(1, 2)])
+    assert [chunk.data for chunk in values["wav"].metadata] == [b"kept"]
+    for samples in (values["samples"], AudioDecoder(values["wav"]).get_all_samples()):
+        assert (samples.data * 32768).tolist() == [[1, 2, 3, 4]]
+    state = json.loads((HERE / "loader-state-v1.json").read_text())
+    assert state.items() <= values["loader"].state_dict().items()
+
+
+def test_an_old_pickle_loads_in_a_program_that_has_imported_nothing_of_ours():
+    program = "import pickle, sys; print(*pickle.load(sys.stdin.buffer)['labels'])"
+    stored = (HERE / "values-0.1.pickle").read_bytes()
+    assert subprocess.check_output([sys.executable, "-c", program], input=stored).split() == [b"yes", b"no"]
 
 
 def test_a_seed_keeps_its_windows_clips_crops_and_flips(tmp_path):
