@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 
 def require_int(name: str, value: object, minimum: int = 1) -> None:
+    # `int` is an `Integral`, but is much quicker to test for, and a loader asks at every step.
     if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral)) or int(value) < minimum:
         raise ValueError(f"{name}={value!r} is impossible; give a whole number of at least {minimum}")
 

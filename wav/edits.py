@@ -16,7 +16,7 @@ from sampletables.wav.audio import read_track
 from sampletables.wav.chunks import Chunk, ChunkFile
 from sampletables.wav.container import Container, unpack
 from sampletables.wav.fmt import parse_fmt
-from sampletables.wav.metadata import Changed, cut_metadata, join_metadata
+from sampletables.wav.metadata import MetadataAndNotes, cut_metadata, join_metadata
 from sampletables.wav.writer import needs_fact
 
 # Each block of these decodes on its own. GSM and MP3 carry state from one block to the next.
@@ -105,7 +105,7 @@ def _with_audio(track: Track, rows: Rows, count: int) -> Track:
     return replace(track, table=table, implied_edit=edit)
 
 
-def _edited(parts: Sequence[Media], track: Track, outcome: Changed) -> Media:
+def _edited(parts: Sequence[Media], track: Track, outcome: MetadataAndNotes) -> Media:
     metadata, notes = outcome
     for part in parts:
         notes += [

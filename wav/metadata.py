@@ -22,10 +22,10 @@ _IXML_TIMES = (
     (b"BWF_TIME_REFERENCE_HIGH", b"BWF_TIME_REFERENCE_LOW"),
 )
 
-Changed = tuple[tuple[Metadata, ...], list[str]]
+MetadataAndNotes = tuple[tuple[Metadata, ...], list[str]]
 
 
-def cut_metadata(media: Media, form: Form, start: int, stop: int, total: int) -> Changed:
+def cut_metadata(media: Media, form: Form, start: int, stop: int, total: int) -> MetadataAndNotes:
     """The chunks for audio samples `start` to `stop` of `total`, and notes on them."""
     if (start, stop) == (0, total):
         return media.metadata, []
@@ -40,7 +40,7 @@ def cut_metadata(media: Media, form: Form, start: int, stop: int, total: int) ->
     return store_markers(chunks, after), notes
 
 
-def join_metadata(parts: Sequence[Media], forms: Sequence[Form], starts: Sequence[int]) -> Changed:
+def join_metadata(parts: Sequence[Media], forms: Sequence[Form], starts: Sequence[int]) -> MetadataAndNotes:
     """The first part's chunks with every part's markers, and notes on them."""
     chunks, notes = _without_summaries(parts[0].metadata)
     kept = list(chunks)
@@ -64,7 +64,7 @@ def join_metadata(parts: Sequence[Media], forms: Sequence[Form], starts: Sequenc
     return store_markers(kept, joined), notes
 
 
-def _without_summaries(metadata: Sequence[Metadata]) -> Changed:
+def _without_summaries(metadata: Sequence[Metadata]) -> MetadataAndNotes:
     notes = _about("left out, since they summarise the audio as it was", _among(metadata, SUMMARY_IDS))
     notes += _about(
         "kept unchanged, though they may describe the audio as it was", _among(metadata, _UNMOVED_IDS)
