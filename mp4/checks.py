@@ -7,10 +7,10 @@ import numpy as np
 
 from sampletables.errors import DecodeError, MediaError, Problem
 from sampletables.media import Media
-from sampletables.mp4.boxes import UINT32_MAX, body_of, parse_fields
+from sampletables.mp4.boxes import body_of, parse_fields
 from sampletables.mp4.kept import movie_boxes, track_boxes
 from sampletables.mp4.mendable import with_true_remedies
-from sampletables.mp4.moov_builder import header_seconds
+from sampletables.mp4.moov_builder import UNKNOWN_DURATIONS, header_seconds
 from sampletables.mp4.top_level import scan_top_level
 from sampletables.mp4.trak import table_end_ticks
 from sampletables.rows import Ints
@@ -19,7 +19,6 @@ from sampletables.track import Track
 
 # Muxers disagree by a frame or two on where a track ends.
 _DURATION_SLACK = Fraction(1, 4)
-_UNKNOWN_DURATIONS = (UINT32_MAX, 2**64 - 1)
 
 
 def check_tables(media: Media) -> list[Problem]:
@@ -65,7 +64,7 @@ def check_header_durations(media: Media) -> Iterator[Problem]:
             headers.append((f"track {track.id}", b"mdhd", boxes.mdia, track.timescale, fair))
     for place, kind, siblings, timescale, fair in headers:
         stated = parse_fields(kind.decode(), body_of(siblings, kind))[0]["duration"]
-        if stated not in _UNKNOWN_DURATIONS and timescale and fair:
+        if stated not in UNKNOWN_DURATIONS and timescale and fair:
             seconds = Fraction(stated, timescale)
             if not min(fair) - _DURATION_SLACK <= seconds <= max(fair) + _DURATION_SLACK:
                 message = (

@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Iterable
 from contextlib import suppress
 from fractions import Fraction
 from functools import lru_cache
@@ -118,15 +119,32 @@ def _identify(fourcc: str, children: tuple[Kept, ...]) -> dict[str, Any]:
     return {"codec": name, "extradata": extradata or body_of(children, b"glbl"), "encrypted": encrypted}
 
 
-def _video_fields(fourcc: str, body: bytes) -> dict[str, Any]:
-    width, height, depth, palette_id = struct.unpack_from(">24xHH46xHh", body)
+def _video_boxes_start(body: bytes) -> int:
+    depth, palette_id = struct.unpack_from(">74xHh", body)
     start = VIDEO_FIELDS_BYTES
     if palette_id == 0 and depth & ~_GREY in (1, 2, 4, 8):
         first, last = int.from_bytes(body[start : start + 4]), int.from_bytes(body[start + 6 : start + 8])
         # Writers also leave these fields with no palette, and then a box's type is where `last` would be.
         if first <= last < 256:
             start += 16 + 8 * (last - first)
-    children = _boxes_in(body[start:])
+    return start
+
+
+def video_boxes(entry: Description) -> tuple[Kept, ...]:
+    """The boxes inside a video's sample entry."""
+    body = entry.raw[8:]
+    return _boxes_in(body[_video_boxes_start(body) :]) if len(body) >= VIDEO_FIELDS_BYTES else ()
+
+
+def with_video_boxes(entry: Description, boxes: Iterable[bytes]) -> Description:
+    """The entry with these whole boxes inside it, in place of its own."""
+    fields = entry.raw[8 : 8 + _video_boxes_start(entry.raw[8:])]
+    return parse_entry(box(entry.raw[4:8], fields, *boxes), "video", entry.fourcc)
+
+
+def _video_fields(fourcc: str, body: bytes) -> dict[str, Any]:
+    width, height = struct.unpack_from(">24xHH", body)
+    children = _boxes_in(body[_video_boxes_start(body) :])
     fields = _identify(fourcc, children) | {"width": width, "height": height}
     for kind, child in children:
         if kind == b"pasp" and len(child) >= 8 and all(aspect := struct.unpack_from(">II", child)):

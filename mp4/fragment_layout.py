@@ -1,5 +1,6 @@
-"""Laying out a fragmented file: an empty `moov`, a `sidx`, and a `moof` and `mdat` per fragment."""
+"""Laying out a fragmented file: an empty `moov`, a `sidx` per track, and a `moof` and `mdat` per fragment."""
 
+import dataclasses
 from collections.abc import Iterator
 from fractions import Fraction
 from itertools import compress, pairwise
@@ -29,11 +30,13 @@ from sampletables.track import Track
 
 _MAX_FRAGMENTS, _MAX_FRAGMENT_BYTES = 0xFFFF, 2**31 - 1
 _STARTS_WITH_ACCESS_POINT = 1 << 31
+_FRAMES_IN_PACKET = 1024
 _TFHD_FLAGS = flags.BASE_IS_MOOF | sum(flags.DEFAULT_FIELDS)
 
 
 def lay_out_fragments(media: Media, seconds: Fraction) -> tuple[bytes, Ranges]:
     """All header bytes, and the ranges of the output, whose `owners` are the tracks and then those bytes."""
+    media = dataclasses.replace(media, tracks=[_in_packets(track) for track in media.tracks])
     tracks = media.tracks
     filled = [track for track in tracks if len(track.table)]
     if not filled:
@@ -55,7 +58,14 @@ def lay_out_fragments(media: Media, seconds: Fraction) -> tuple[bytes, Ranges]:
         len(header) + sum(int(part[2].sum()) for part in data)
         for header, data in zip(headers, parts, strict=True)
     ]
-    headers[0] = _build_empty_moov(media, sides) + _build_sidx(leader, lead_cuts, sizes) + headers[0]
+    # FFmpeg 5 seeks in a track with no `sidx` by another's times, and so skips fragments.
+    # Some readers take only the first, so that is the leader's.
+    indexes = b""
+    for track in sorted(filled, key=lambda track: track is leader):
+        own = cuts[tracks.index(track)]
+        times = _fragment_times(track, own, leader, lead_cuts)
+        indexes = _build_sidx(track, own, times, sizes, len(indexes)) + indexes
+    headers[0] = _build_empty_moov(media, sides) + indexes + headers[0]
     places = starts_of(np.array([len(header) for header in headers]))
     for index, data in enumerate(parts):
         data.insert(0, (len(tracks), places[index : index + 1], np.diff(places[index : index + 2])))
@@ -66,12 +76,37 @@ def lay_out_fragments(media: Media, seconds: Fraction) -> tuple[bytes, Ranges]:
     return b"".join(headers), ranges
 
 
+def _in_packets(track: Track) -> Track:
+    """PCM with many frames to a sample. In a fragment, readers make a packet of each sample."""
+    table = track.table
+    rows = table.rows
+    if not track.description.is_pcm or rows.counts is None or side_tables_of(track):
+        return track
+    at_once = np.where(rows.sizes == track.description.block_bytes, _FRAMES_IN_PACKET, 1)
+    whole, rest = np.divmod(rows.counts, at_once)
+    # Each row gives its whole packets, and then a shorter one.
+    counts = np.column_stack((whole, rest > 0)).ravel()
+    frames = np.column_stack((at_once, rest)).ravel()
+    skipped = np.column_stack((0 * whole, whole * at_once)).ravel()
+    rows = rows.take(np.arange(len(whole)).repeat(2))
+    rows = rows._replace(
+        offsets=rows.offsets + skipped * rows.sizes,
+        sizes=rows.sizes * frames,
+        durations=rows.durations * frames,
+        counts=counts,
+    )
+    return dataclasses.replace(track, table=table.with_rows(rows.expanded()))
+
+
 def _leader_cuts(track: Track, seconds: Fraction) -> Ints:
-    """The first sync sample at or after each multiple of `seconds`, then the number of samples."""
+    """The first sync sample at or after each multiple of `seconds`, then the number of samples.
+
+    A new description starts a fragment too: FFmpeg seeks wrongly in one that has two `traf` for a track.
+    """
     table, step = track.table, max(to_units(seconds, track.timescale), 1)
     if table.rows.counts is None:
         points = np.union1d([0], table.entry_points)
-        cuts = points[run_starts(table.dts[points] // step)]
+        cuts = points[run_starts(table.dts[points] // step, table.descriptions[points])]
     else:
         cuts = np.unique(
             table.samples_at(np.arange(0, max(table.end_dts, 1), max(step, table.end_dts // len(table))))
@@ -84,12 +119,25 @@ def _leader_cuts(track: Track, seconds: Fraction) -> Ints:
 
 
 def _following_cuts(track: Track, leader: Track, lead_cuts: Ints) -> Ints:
+    """FFmpeg seeks other tracks to the keyframe's decode time, and mistimes pictures if that lies in an
+    earlier fragment than the keyframe. So they are cut at that time, or before."""
     if not len(track.table):
         return np.zeros_like(lead_cuts)
-    ticks = np.array([leader.table.dts_of(cut) for cut in lead_cuts[1:-1].tolist()], np.int64)
-    lag = to_units(leader.start - track.start, track.timescale)
-    inner = track.table.samples_at(rescale(ticks, track.timescale, leader.timescale) + lag)
-    return np.concatenate([[0], inner, [len(track.table)]])
+    ticks = _decode_times(leader, lead_cuts[1:-1], track.timescale) - to_units(track.start, track.timescale)
+    return np.concatenate([[0], track.table.samples_at(ticks), [len(track.table)]])
+
+
+def _decode_times(track: Track, samples: Ints, timescale: int) -> Ints:
+    """When they are decoded on the movie's timeline, in ticks of `timescale`."""
+    ticks = np.array([track.table.dts_of(sample) for sample in samples.tolist()], np.int64)
+    return rescale(_on_timeline(track, ticks), timescale, track.timescale)
+
+
+def _on_timeline(track: Track, ticks: Ints) -> Ints:
+    """The track's ticks, moved as its first edit moves them."""
+    if not track.segments:
+        return ticks
+    return ticks - track.segments[0].start_ticks + to_units(track.start, track.timescale)
 
 
 def _fragment_side_tables(track: Track) -> SideTables:
@@ -177,22 +225,22 @@ def _build_empty_moov(media: Media, sides: list[SideTables]) -> bytes:
     return build_moov(media, stbls, box(b"mvex", mehd, *defaults))
 
 
-def _build_sidx(track: Track, cuts: Ints, sizes: list[int]) -> bytes:
-    """`sidx` counts presentation time: that of each fragment's earliest sample, after the edit list."""
-    table = track.table
+def _fragment_times(track: Track, cuts: Ints, leader: Track, lead_cuts: Ints) -> Ints:
+    """When each fragment's earliest sample is presented, and then when the last one ends."""
     if track.kind == "video":
-        times = np.maximum.accumulate(
-            np.append(np.minimum.reduceat(table.pts, cuts[:-1]), track.frames.end_ticks)
-        )
-    else:
-        times = np.array([table.dts_of(cut) for cut in cuts.tolist()])
-    if track.segments:
-        times = np.maximum(times - track.segments[0].start_ticks + to_units(track.start, track.timescale), 0)
+        pts = np.append(track.table.pts, max(track.frames.end_ticks, track.table.pts.max()))
+        return _on_timeline(track, np.maximum.accumulate(np.minimum.reduceat(pts, cuts)))
+    if track.kind == "audio":
+        return _decode_times(track, cuts, track.timescale)
+    # Many fragments have no sample of text or data, and a seek must not be led away from the leader's.
+    return _decode_times(leader, lead_cuts, track.timescale) - 1
+
+
+def _build_sidx(track: Track, cuts: Ints, times: Ints, sizes: list[int], bytes_to_first: int) -> bytes:
+    table, times = track.table, np.maximum(times, 0)
     check_range("fragment duration", np.diff(times), 0, UINT32_MAX)
-    access = (
-        np.array([table.cut_rows(cut, cut + 1).sync[0] for cut in cuts[:-1].tolist()])
-        * _STARTS_WITH_ACCESS_POINT
-    )
+    starts_well = [a < b and table.cut_rows(a, a + 1).sync[0] for a, b in pairwise(cuts.tolist())]
+    access = np.array(starts_well) * _STARTS_WITH_ACCESS_POINT
     references = np.column_stack((sizes, np.diff(times), access)).astype(">u4").tobytes()
     fields = build_fields(
         "sidx",
@@ -200,6 +248,7 @@ def _build_sidx(track: Track, cuts: Ints, sizes: list[int]) -> bytes:
         track_id=track.id,
         timescale=track.timescale,
         earliest_ticks=max(times[0], 0),
+        first_offset=bytes_to_first,
         num_references=len(sizes),
     )
     return box(b"sidx", fields, references)

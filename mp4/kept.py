@@ -93,6 +93,11 @@ def track_boxes(track: Track) -> TrackBoxes:
     )
 
 
+def is_untimed(track: Track) -> bool:
+    """Whether it is data whose samples all last no time, such as the index that a GoPro recovers files by."""
+    return track.kind == "data" and len(track.table) > 0 and track.table.end_dts == track.table.start_dts
+
+
 def _matrix(width: int, height: int, orientation: Orientation) -> list[int]:
     """It turns the picture as the track's orientation says, and moves its corner back to the origin."""
     transpose, flip_x, flip_y = orientation

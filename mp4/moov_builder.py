@@ -19,12 +19,13 @@ from sampletables.mp4.boxes import (
     parse_fields,
     rebuilt,
 )
-from sampletables.mp4.kept import movie_boxes, track_boxes
+from sampletables.mp4.kept import is_untimed, movie_boxes, track_boxes
 from sampletables.timeline import Edit, to_units
 from sampletables.track import Track
 
 # FFmpeg reads timescales as signed.
 MAX_TIMESCALE = 2**31 - 1
+UNKNOWN_DURATIONS = (UINT32_MAX, 2**64 - 1)
 
 
 def movie_timescale(media: Media) -> int:
@@ -38,7 +39,15 @@ def header_seconds(track: Track) -> Fraction:
     """A track's length as `tkhd` states it."""
     if track.edits:
         return sum((edit.duration for edit in track.edits), Fraction(0))
-    return Fraction(track.table.end_dts - track.table.start_dts, track.timescale)
+    return Fraction(_media_ticks(track) - track.table.start_dts, track.timescale)
+
+
+def _media_ticks(track: Track) -> int:
+    """The length that `mdhd` states. An untimed track keeps its own: GoPro's parser refuses a 0."""
+    if not is_untimed(track):
+        return track.table.end_dts
+    stated: int = parse_fields("mdhd", body_of(track_boxes(track).mdia, b"mdhd"))[0]["duration"]
+    return stated if stated not in UNKNOWN_DURATIONS else track.table.end_dts
 
 
 def build_moov(media: Media, stbls: Sequence[bytes], mvex: bytes = b"") -> bytes:
@@ -58,7 +67,7 @@ def build_moov(media: Media, stbls: Sequence[bytes], mvex: bytes = b"") -> bytes
 def _build_trak(track: Track, stbl: bytes, timescale: int, duration: int, ids: set[int]) -> bytes:
     kept = track_boxes(track)
     minf = box(b"minf", *rebuilt(kept.minf, {b"stbl": stbl}))
-    mdhd = _build_mdhd(body_of(kept.mdia, b"mdhd"), track.timescale, track.table.end_dts if duration else 0)
+    mdhd = _build_mdhd(body_of(kept.mdia, b"mdhd"), track.timescale, _media_ticks(track) if duration else 0)
     tkhd = _build_tkhd(body_of(kept.trak, b"tkhd"), track, duration)
     replacements = {
         b"tkhd": tkhd + _build_edts(track.edits, timescale),

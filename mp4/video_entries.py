@@ -1,5 +1,6 @@
 """MP4 sample entries for video from other containers, made from its configuration or its first keyframe."""
 
+import dataclasses
 import re
 import struct
 from collections.abc import Callable, Sequence
@@ -9,10 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from sampletables.bitstream.bits import Bits
 from sampletables.bitstream.nal import payload_bits
 from sampletables.codecs import CODECS
-from sampletables.description import Color, Description
+from sampletables.description import LENGTH_SIZE_AT, Color, Description
 from sampletables.mp4.assemble import NotStorable
-from sampletables.mp4.boxes import box, build_fields, full_box
-from sampletables.mp4.entries import build_esds
+from sampletables.mp4.boxes import box, build_fields, full_box, rebuilt
+from sampletables.mp4.entries import build_esds, video_boxes, with_video_boxes
 
 if TYPE_CHECKING:
     from sampletables.ffmpeg.forms import PixelForm
@@ -70,6 +71,21 @@ def build_video_entry(stream: Stream) -> bytes:
         raise NotStorable("its configuration is missing or damaged") from None
     fields = build_fields("video entry", width=picture.width, height=picture.height)
     return box(fourcc, fields, config, _colr(picture.color), _pasp(picture.pixel_aspect))
+
+
+def with_parameter_sets(
+    entry: Description, sets: Sequence[bytes], keyframe: bytes, without: Sequence[bytes] = ()
+) -> Description:
+    """An entry of H.264 or HEVC for other parameter sets, less the boxes named in `without`.
+
+    `keyframe` is the units of a picture that uses them, behind start codes.
+    """
+    bare = dataclasses.replace(entry, extradata=b"".join(b"\0\0\1" + unit for unit in sets))
+    config = bytearray(_BUILDERS[entry.codec](Stream(bare, keyframe, Fraction(0), sets))[1])
+    at = 8 + LENGTH_SIZE_AT[entry.codec]
+    config[at] = config[at] & ~_FOUR_BYTE_LENGTHS | entry.length_prefix_bytes - 1
+    changes = dict.fromkeys(without, b"") | {bytes(config[4:8]): bytes(config)}
+    return with_video_boxes(entry, rebuilt(video_boxes(entry), changes))
 
 
 def _colr(color: Color | None) -> bytes:

@@ -6,8 +6,8 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
-# Where the configuration record of each codec made of NAL units (avcC, hvcC) gives the size of a length.
-_LENGTH_SIZE_AT = {"h264": 4, "hevc": 21}
+#: Where the configuration record of each codec made of NAL units (avcC, hvcC) gives the size of a length.
+LENGTH_SIZE_AT = {"h264": 4, "hevc": 21}
 # The MP4 sample entries that allow parameter sets among the packets.
 _IN_BAND_FOURCCS = ("avc3", "avc4", "dvav", "hev1", "dvhe")
 
@@ -50,6 +50,11 @@ class Color(NamedTuple):
     transfer: int = 2
     matrix: int = 2
     full_range: bool | None = None
+
+    def completed_by(self, other: "Color | None") -> "Color":
+        """These tags, with those of `other` where these say nothing."""
+        pairs = zip(self, other or Color(), Color(), strict=True)
+        return Color._make(own if own != unset else theirs for own, theirs, unset in pairs)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,7 +122,7 @@ class Description:
         As in FFmpeg, `extradata` decides: a configuration record means lengths, and parameter sets behind
         start codes, or none at all, mean start codes (Annex B).
         """
-        at, record = _LENGTH_SIZE_AT.get(self.codec), self.extradata
+        at, record = LENGTH_SIZE_AT.get(self.codec), self.extradata
         if at is None or not record or record.startswith((b"\0\0\1", b"\0\0\0\1")):
             return 0
         return (record[at] & 3) + 1 if len(record) > at else 4
@@ -128,5 +133,5 @@ class Description:
 
         Only a container's code can promise otherwise, so a description without one may.
         """
-        start_codes = self.codec in _LENGTH_SIZE_AT and not self.length_prefix_bytes
+        start_codes = self.codec in LENGTH_SIZE_AT and not self.length_prefix_bytes
         return start_codes or not self.fourcc or self.fourcc in _IN_BAND_FOURCCS

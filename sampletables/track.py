@@ -192,11 +192,7 @@ class Track:
     def color(self) -> Color:
         """The stream's colour tags, or else the container's."""
         self._require("video", "colour")
-        stream, container = syntax_for(self.description).color or Color(), self.description.color or Color()
-        tags: list[Any] = [
-            a if a != unset else b for a, b, unset in zip(stream, container, Color(), strict=True)
-        ]
-        return Color(*tags)
+        return (syntax_for(self.description).color or Color()).completed_by(self.description.color)
 
     @property
     def hdr_transfer(self) -> str | None:

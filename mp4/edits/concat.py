@@ -9,36 +9,28 @@ from itertools import accumulate
 import numpy as np
 
 from sampletables.bitstream.pictures import read_packet, syntax_at
-from sampletables.description import Description
 from sampletables.errors import UnsupportedError
 from sampletables.media import Media
+from sampletables.mp4.boxes import body_of
 from sampletables.mp4.conversion import as_mp4
 from sampletables.mp4.edits.chapters import chapters_of, with_chapters
+from sampletables.mp4.edits.cutting import cut_track, packets_under
+from sampletables.mp4.edits.joining import IN_BAND_TWINS, common_timescale, end_to_end
 from sampletables.mp4.edits.levelling import with_level_edits
-from sampletables.mp4.edits.tracks import (
-    editable_tracks,
-    revised,
-    scaled,
-    side_tables_of,
-    table_with_sides,
-    with_edit_list,
-    with_packet,
-)
-from sampletables.mp4.edits.trim import cut_track, packets_under
-from sampletables.mp4.kept import movie_boxes
-from sampletables.mp4.moov_builder import MAX_TIMESCALE
-from sampletables.mp4.side_tables import join_side_tables
+from sampletables.mp4.edits.portable import on_whole_frames, portable_track, with_note_on_players
+from sampletables.mp4.edits.tracks import editable_tracks, revised, scaled, with_edit_list, with_packet
+from sampletables.mp4.entries import video_boxes
+from sampletables.mp4.kept import movie_boxes, track_boxes
 from sampletables.packet_layout import packets_of
-from sampletables.rows import Ints, Rows, join_rows, run_starts
-from sampletables.source import ChainSource
-from sampletables.timeline import EditSegment, to_units
+from sampletables.rows import Rows, join_rows
+from sampletables.timeline import ZERO, EditSegment, to_units
 from sampletables.track import Track
 
-# Entries that forbid parameter sets in the packets, and their twins that allow them.
-_IN_BAND_TWINS = {"avc1": "avc3", "hvc1": "hev1"}
+# The box in which the first version of Google's spherical metadata lies.
+_SPHERICAL_UUID = bytes.fromhex("ffcc8263f8554a938814587a02521fdd")
 
 
-def concat(parts: Iterable[Media]) -> Media:
+def concat(parts: Iterable[Media], *, portable: bool = False) -> Media:
     """Join files end to end, with no gap, drift or re-encoding.
 
     Each part lasts from its first instant to its last. Tracks are paired by kind, in order, and audio
@@ -47,6 +39,8 @@ def concat(parts: Iterable[Media]) -> Media:
     Args:
         parts: Any files but WAVs, opened or edited, in one container or several. The first gives the
             metadata.
+        portable: Whether to make a file that needs no real support for edit lists, as for `trim`. Sound is
+            then joined in whole packets, and stays within half a packet of the picture.
 
     Returns:
         The joined file, for `write`.
@@ -54,29 +48,36 @@ def concat(parts: Iterable[Media]) -> Media:
     Raises:
         ValueError: There are no parts.
         UnsupportedError: The parts differ in their tracks, codec, orientation, sample rate or channels, or
-            one is encrypted, starts inside an open GOP of H.264 or has a track that MP4 cannot hold.
+            one is encrypted, starts inside an open GOP of H.264 or has a track that MP4 cannot hold; or a
+            portable join would have to re-encode a codec other than H.264 and HEVC.
+        DecodeError: A picture that a portable join re-encodes is damaged.
     """
     parts = [as_mp4(part) for part in parts]
     if not parts:
         raise ValueError("there is nothing to join")
     tracks, notes = zip(*map(editable_tracks, parts), strict=True)
-    origins = [min((t.start for t in part.tracks if t.duration), default=Fraction(0)) for part in parts]
+    origins = [min((t.start for t in part.tracks if t.duration), default=ZERO) for part in parts]
+    if portable:
+        origins = [
+            on_whole_frames(part, at, part.duration)[0] for part, at in zip(parts, origins, strict=True)
+        ]
     lengths = [part.duration - origin for part, origin in zip(parts, origins, strict=True)]
-    times = list(accumulate(lengths, initial=Fraction(0)))
+    times = list(accumulate(lengths[:-1], initial=ZERO))
     joined, said = [], [note for each in notes for note in each]
     for family in _families(parts, tracks):
         _refuse_differences(family)
+        said += _notes_on_looks(family)
         cuts = [
-            cut_track(track, origin, origin + length)
-            for track, origin, length in zip(family, origins, lengths, strict=True)
+            _with_true_end(cut_track(track, origin, part.duration))
+            for track, origin, part in zip(family, origins, parts, strict=True)
         ]
-        joined.append(_join([_with_true_end(track) for track in cuts], times, said))
+        joined.append((portable_track if portable else _join)(cuts, times, said))
     said += [note for part in parts[1:] if movie_boxes(part).converted for note in part.notes]
     news = [note for note in dict.fromkeys(said) if note not in parts[0].notes]
-    media = revised(parts[0], joined, *news, problems=())
+    media = with_note_on_players(revised(parts[0], joined, *news, problems=()))
     chapters = [
-        (time + max(at - origin, Fraction(0)), title)
-        for part, time, origin in zip(parts, times, origins, strict=False)
+        (time + max(at - origin, ZERO), title)
+        for part, time, origin in zip(parts, times, origins, strict=True)
         for at, title in chapters_of(part)
     ]
     return with_chapters(media, chapters)
@@ -105,7 +106,7 @@ def _traits(track: Track) -> dict[str, object]:
     if track.kind == "audio":
         traits |= {"sample rate": track.sample_rate, "number of channels": track.num_channels}
         traits |= {"packet length": track.sound.block_samples, "block size": track.sound.block_bytes}
-    return traits | {"sample entry": _IN_BAND_TWINS.get(track.description.fourcc, track.description.fourcc)}
+    return traits | {"sample entry": IN_BAND_TWINS.get(track.description.fourcc, track.description.fourcc)}
 
 
 def _refuse_differences(family: Sequence[Track]) -> None:
@@ -119,6 +120,29 @@ def _refuse_differences(family: Sequence[Track]) -> None:
                     f"{track.place} cannot be joined to {family[0].source.name}: "
                     f"its {name} is {value}, not {wanted[name]}"
                 )
+
+
+def _looks(track: Track) -> list[str]:
+    """How a video is to be shown. Most players read that once, from the first part."""
+    boxes = video_boxes(track.description)
+    uuids = [body[:16] for kind, body in track_boxes(track).trak if kind == b"uuid"]
+    return [
+        f"HDR ({track.hdr_transfer.upper()})" if track.hdr_transfer else "SDR",
+        "spherical" if body_of(boxes, b"sv3d") or _SPHERICAL_UUID in uuids else "flat",
+        "stereoscopic" if any(body_of(boxes, b"st3d")[4:5]) or body_of(boxes, b"lhvC") else "one view",
+    ]
+
+
+def _notes_on_looks(family: Sequence[Track]) -> list[str]:
+    if family[0].kind != "video":
+        return []
+    first = _looks(family[0])
+    return [
+        f"{track.place} is {look}, but the first part is {wanted}; players may show one of them wrongly"
+        for track in family[1:]
+        for look, wanted in zip(_looks(track), first, strict=True)
+        if look != wanted
+    ]
 
 
 def _with_true_end(track: Track) -> Track:
@@ -148,7 +172,7 @@ def _spliced(track: Track, notes: list[str]) -> tuple[Track, bool]:
     if spliced is None:
         raise UnsupportedError(
             f"{track.place} starts on an open-GOP keyframe, where {track.codec} cannot mark a join; "
-            "only a part that starts on an IDR picture can follow another"
+            "only a part that starts on an IDR picture can follow another, unless --portable re-encodes it"
         )
     leads = len(track.frames.order) < len(track.table)
     if spliced == keyframe:
@@ -160,84 +184,24 @@ def _spliced(track: Track, notes: list[str]) -> tuple[Track, bool]:
     return with_packet(track, 0, spliced), True
 
 
-def _merged_entries(
-    tracks: Sequence[Track], restarts: Sequence[bool]
-) -> tuple[tuple[Description, ...], list[Ints]]:
-    """One list of descriptions, and each part's column of them.
-
-    Our decoders restart where the description changes, so a restart between equal ones takes a twin.
-    """
-    relabel = len({entry.fourcc for track in tracks for entry in track.table.entries}) > 1
-    numbers: dict[tuple[Description, bool], int] = {}
-    entries: list[Description] = []
-    columns: list[Ints] = []
-    last = None
-
-    def number_of(entry: Description, twin: bool) -> int:
-        if relabel and (fourcc := _IN_BAND_TWINS.get(entry.fourcc)):
-            entry = dataclasses.replace(
-                entry, fourcc=fourcc, raw=entry.raw[:4] + fourcc.encode() + entry.raw[8:]
-            )
-        # Audio and video entries that differ only in what no decoder reads, such as a bit rate, are one.
-        key = dataclasses.replace(entry, raw=b"") if entry.extradata or entry.is_pcm else entry
-        if numbers.setdefault((key, twin), len(entries)) == len(entries):
-            entries.append(entry)
-        return numbers[key, twin]
-
-    for track, restart in zip(tracks, restarts, strict=True):
-        used = track.table.rows.descriptions
-        starts, runs = run_starts(used), []
-        for start in starts.tolist():
-            entry = track.table.entries[used[start]]
-            number = number_of(entry, False)
-            last = number_of(entry, True) if number == last and (restart or start) else number
-            runs.append(last)
-        columns.append(np.repeat(runs, np.diff(starts, append=len(used))))
-    return tuple(entries), columns
-
-
 def _join(family: Sequence[Track], times: Sequence[Fraction], notes: list[str]) -> Track:
-    present = [(track, time) for track, time in zip(family, times, strict=False) if len(track.table)]
+    present = [(track, time) for track, time in zip(family, times, strict=True) if len(track.table)]
     if not present:
         return family[0]
     tracks, restarts = zip(
         (present[0][0], False), *(_spliced(track, notes) for track, _ in present[1:]), strict=True
     )
-    source = ChainSource([track.source for track in tracks], family[0].source.name)
-    timescale, timed, segments = _join_times(tracks, [time for _, time in present])
-    entries, columns = _merged_entries(tracks, restarts)
-    rows = join_rows(
-        [
-            each._replace(offsets=each.offsets + start, descriptions=column)
-            for each, start, column in zip(timed, source.starts, columns, strict=True)
-        ]
+    timescale, join = (
+        common_timescale(tracks),
+        _join_pictures if family[0].kind == "video" else _join_end_to_end,
     )
-    *firsts, count = accumulate((len(track.table) for track in tracks), initial=0)
-    sides = join_side_tables(
-        [(first, side_tables_of(track)) for first, track in zip(firsts, tracks, strict=True)], count
+    timed, segments = join(tracks, [time for _, time in present], timescale)
+    joined, timing = end_to_end(tracks, restarts), join_rows(timed)
+    rows = joined.table.rows._replace(
+        durations=timing.durations, composition_offsets=timing.composition_offsets
     )
-    table = table_with_sides(tracks[0].table, rows, sides, 0, family[0].place)
-    table.entries = entries
-    table.pictureless = np.concatenate(
-        [first + track.table.pictureless for first, track in zip(firsts, tracks, strict=True)]
-    )
-    joined = with_edit_list(dataclasses.replace(family[0], source=source), table, segments, timescale)
-    return with_level_edits(joined)
-
-
-def _join_times(
-    tracks: Sequence[Track], times: Sequence[Fraction]
-) -> tuple[int, list[Rows], list[EditSegment]]:
-    """The common timescale, each part's rows retimed to follow on from tick 0, and what is shown when."""
-    timescale = math.lcm(*(track.timescale for track in tracks))
-    if timescale > MAX_TIMESCALE:
-        found = ", ".join(map(str, sorted({track.timescale for track in tracks})))
-        raise UnsupportedError(
-            f"{tracks[0].place}: no timescale holds all of {found}; "
-            'give the parts one with "sampletables retime --timescale"'
-        )
-    join = _join_pictures if tracks[0].kind == "video" else _join_end_to_end
-    return timescale, *join(tracks, times, timescale)
+    first = dataclasses.replace(family[0], source=joined.source)
+    return with_level_edits(with_edit_list(first, joined.table.with_rows(rows), segments, timescale))
 
 
 def _join_end_to_end(

@@ -12,7 +12,7 @@ from sampletables.rows import Ints, starts_of
 from sampletables.timeline import ZERO, to_units
 from sampletables.track import Track
 
-_FINE_TIMESCALE = 10_000
+FINE_TIMESCALE = 10_000
 
 
 def with_level_edits(track: Track) -> Track:
@@ -29,7 +29,7 @@ def with_level_edits(track: Track) -> Track:
     dts = table.dts + (leads - leads.max())[np.maximum(anchors.searchsorted(numbers, "right") - 1, 0)]
     # Samples that an earlier anchor now overtakes move up to a tick apart.
     dts = np.minimum.accumulate((dts - numbers)[::-1])[::-1] + numbers
-    if track.timescale < _FINE_TIMESCALE and np.ptp(leads - (dts - table.dts)[anchors]):
+    if track.timescale < FINE_TIMESCALE and np.ptp(leads - (dts - table.dts)[anchors]):
         return with_level_edits(_finer(track))  # Even that was not room enough.
     durations = np.append(np.diff(dts), table.durations[-1])
     _hide_slack(track, anchors, durations)
@@ -39,7 +39,7 @@ def with_level_edits(track: Track) -> Track:
 
 
 def _finer(track: Track) -> Track:
-    factor = math.ceil(_FINE_TIMESCALE / track.timescale)
+    factor = math.ceil(FINE_TIMESCALE / track.timescale)
     rows, segments = scaled(track, ZERO, factor * track.timescale)
     table = track.table.with_rows(rows, factor * track.table.start_dts)
     return with_edit_list(track, table, segments, factor * track.timescale)

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from sampletables.errors import MalformedError, UnsupportedError
 from sampletables.media import Media
 from sampletables.mp4.conversion import as_mp4
+from sampletables.mp4.edits.cutting import on_sample_grid, segments_from
 from sampletables.mp4.edits.levelling import with_level_edits
 from sampletables.mp4.edits.tracks import with_edit_list, with_track
-from sampletables.mp4.edits.trim import on_sample_grid, segments_from
 from sampletables.mp4.kept import movie_boxes
 from sampletables.mp4.moov_builder import MAX_TIMESCALE
 from sampletables.packet_layout import rescale

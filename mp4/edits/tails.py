@@ -2,8 +2,8 @@
 
 from sampletables.errors import UnsupportedError
 from sampletables.media import Media
+from sampletables.mp4.edits.cutting import on_sample_grid, packets_under
 from sampletables.mp4.edits.tracks import cut_table, revised, with_edit_list
-from sampletables.mp4.edits.trim import on_sample_grid, packets_under
 from sampletables.timeline import to_units
 from sampletables.track import Track
 
@@ -46,5 +46,5 @@ def _refuse_hidden_frames(track: Track) -> None:
     if hidden:
         raise UnsupportedError(
             f"{track.place}: its edit list hides {hidden} trailing frames, which fragments would show; "
-            'leave it unfragmented, or cut it with "sampletables trim --keyframes"'
+            'leave it unfragmented, or cut it with "sampletables trim --portable" or --keyframes'
         )

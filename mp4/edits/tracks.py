@@ -9,7 +9,7 @@ import numpy as np
 from sampletables.errors import Problem, UnsupportedError
 from sampletables.media import Media
 from sampletables.mp4.gapless import without_gapless_tag
-from sampletables.mp4.kept import movie_boxes, track_boxes
+from sampletables.mp4.kept import is_untimed, movie_boxes, track_boxes
 from sampletables.mp4.side_tables import (
     DISPENSABLE,
     SideTables,
@@ -18,7 +18,7 @@ from sampletables.mp4.side_tables import (
     open_entry_points,
     parse_side_tables,
 )
-from sampletables.rows import Ints, Rows
+from sampletables.rows import Ints, Rows, rows_of_runs
 from sampletables.source import BytesSource, ChainSource
 from sampletables.table import SampleTable
 from sampletables.timeline import Edit, EditSegment, edits_for
@@ -83,9 +83,16 @@ def editable_tracks(media: Media) -> tuple[list[Track], list[str]]:
             raise UnsupportedError(
                 f"{track.place} is encrypted, and cannot be edited; drop the track, or decrypt the file"
             )
-    hints = [track for track in media.tracks if track_boxes(track).handler == "hint"]
-    notes = [f"left out hint track {track.id}: it numbers the samples of other tracks" for track in hints]
-    return [track for track in media.tracks if track not in hints], notes
+    reasons = {track.id: reason for track in media.tracks if (reason := _why_left_out(track))}
+    return [track for track in media.tracks if track.id not in reasons], list(reasons.values())
+
+
+def _why_left_out(track: Track) -> str | None:
+    if track_boxes(track).handler == "hint":
+        return f"left out hint track {track.id}: it numbers the samples of other tracks"
+    if is_untimed(track):
+        return f"left out track {track.id} ({track.codec}): its samples have no times to go by"
+    return None
 
 
 def side_tables_of(track: Track) -> SideTables:
@@ -165,4 +172,14 @@ def with_packet(track: Track, sample: int, data: bytes) -> Track:
     source = ChainSource([track.source, BytesSource(data)], track.source.name)
     return dataclasses.replace(
         track, table=track.table.with_rows(rows._replace(offsets=offsets, sizes=sizes)), source=source
+    )
+
+
+def with_own_packet(track: Track, data: bytes, duration: int = 1, count: int = 1) -> Track:
+    """A track like this one that holds nothing but `data`, `count` times over."""
+    rows = rows_of_runs(0, (len(data), duration, count))
+    rows = rows if track.description.is_pcm else rows.expanded()
+    table = SampleTable.from_rows(rows, (track.description,), limits=track.limits)
+    return dataclasses.replace(
+        track, table=table, source=BytesSource(data * count, track.source.name), edits=()
     )

@@ -24,7 +24,7 @@ _PROFILES_WITH_CHROMA = frozenset((44, 83, 86, 100, 110, 118, 122, 128, 134, 135
 
 
 class H264(NalSyntax):
-    SEQUENCE_SET = _SPS
+    SEQUENCE_SET, DELIMITER = _SPS, 9
     PARAMETER_SETS = (_SPS, _PPS)
     SLICES = range(1, 6)
     BESIDE_PICTURES = range(6, 16)

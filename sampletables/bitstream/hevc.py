@@ -18,12 +18,12 @@ from sampletables.bitstream.nal import (
 _VPS, _SPS, _PPS, _END_OF_SEQUENCE = 32, 33, 34, 36
 _LEADING, _SKIPPED_LEADING = range(6, 10), (8, 9)
 _RANDOM_ACCESS, _IDR = range(16, 24), (19, 20)
-_BROKEN_LINK, _CRA = 16, 21
+_BROKEN_LINK, CRA = 16, 21
 _UNREFERENCED_IN_LAYER = range(0, 16, 2)
 
 
 class Hevc(NalSyntax):
-    SEQUENCE_SET = _SPS
+    SEQUENCE_SET, DELIMITER = _SPS, 35
     PARAMETER_SETS = (_VPS, _SPS, _PPS)
     SLICES = range(32)
     BESIDE_PICTURES = range(32, 41)
@@ -58,7 +58,7 @@ class Hevc(NalSyntax):
     def spliced(self, keyframe: Buffer) -> bytes | None:
         data = memoryview(bytearray(keyframe))
         for unit in self.units(data):
-            if unit[0] >> 1 == _CRA:
+            if unit[0] >> 1 == CRA:
                 memoryview(unit)[0] = _BROKEN_LINK << 1 | unit[0] & 1
         return bytes(data)
 

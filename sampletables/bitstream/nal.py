@@ -112,6 +112,8 @@ class NalSyntax(Syntax):
 
     HEAD_BYTES = 4096
     SEQUENCE_SET: int
+    #: The unit that may open a packet, and that nothing may come before.
+    DELIMITER: int
     PARAMETER_SETS: tuple[int, ...]
     SLICES: range
     #: The units that a packet with no picture may hold.
@@ -201,6 +203,13 @@ class NalSyntax(Syntax):
                 with suppress(BitsError):
                     found[kind, self.set_id(unit)] = self.framed(unit)
         return found
+
+    def with_configuration(self, packet: Buffer, sets: bytes) -> bytes:
+        """The packet with framed parameter sets in front of its own."""
+        first = next(self.units(packet), None)
+        is_delimited = self.length_size and first is not None and self.kind_of(first) == self.DELIMITER
+        at = self.length_size + int.from_bytes(packet[: self.length_size]) if is_delimited else 0
+        return b"".join((packet[:at], sets, packet[at:]))
 
     def may_lack_configuration(self, keyframe: Buffer) -> bool:
         return True  # It may bring some sets and rely on others.

@@ -1,10 +1,10 @@
-"""What only FFmpeg can tell of video whose headers we do not read: what its pictures depend on."""
+"""What only a decoder can tell of video: what its pictures depend on, and whether they are whole."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from enum import Enum, auto
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import av
@@ -90,6 +90,32 @@ def withheld_at_start(
     with suppress(av.FFmpegError):
         shown.update(frame.pts for frame in codec.decode(None))
     return [sample for sample in range(fed) if sample not in shown] if shown else None
+
+
+class DamagedPicture(Exception):
+    """A picture did not come out of the decoder, or came out with errors."""
+
+
+def decode_pictures(
+    description: Description, packets: Iterable[Buffer], wanted: Sequence[int], reorder_depth: int
+) -> Iterator[Any]:
+    """The pictures of the packets whose numbers are `wanted`, which must be their display order."""
+    codec, is_wanted, done = open_codec(description), set(wanted), 0
+    codec.reorder_depth = reorder_depth
+    numbered = (make_packet(data, number) for number, data in enumerate(packets) if data)
+    for packet in chain(numbered, [None]):
+        try:
+            pictures = codec.decode(packet)
+        except av.FFmpegError:
+            continue  # It may be a leading picture that nothing needs. If not, a picture will be missing.
+        for picture in pictures:
+            if picture.is_corrupt and picture.pts in is_wanted:
+                raise DamagedPicture
+            if done < len(wanted) and picture.pts == wanted[done]:
+                done += 1
+                yield picture
+    if done < len(wanted):
+        raise DamagedPicture
 
 
 def add_palette(packet: Any, palette: bytes) -> None:

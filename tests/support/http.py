@@ -100,9 +100,9 @@ class Server(ThreadingHTTPServer):
             return exchange.refuse(412)
         exchange.headers = {"etag": tag, "last-modified": formatdate(status.st_mtime, usegmt=True)}
         if self.honours_ranges and (
-            asked := re.fullmatch(r"bytes=(\d+)-(\d+)", exchange.asked.get("range", ""))
+            asked := re.fullmatch(r"bytes=(\d+)-(\d*)", exchange.asked.get("range", ""))
         ):
-            first, stop = int(asked[1]), min(int(asked[2]) + 1, stop)
+            first, stop = int(asked[1]), min(int(asked[2] or stop) + 1, stop)
             if first >= stop:
                 return exchange.refuse(416)
             exchange.status = 206
