@@ -85,7 +85,7 @@ def _in_packets(track: Track) -> Track:
     at_once = np.where(rows.sizes == track.description.block_bytes, _FRAMES_IN_PACKET, 1)
     whole, rest = np.divmod(rows.counts, at_once)
     # Each row gives its whole packets, and then a shorter one.
-    counts = np.column_stack((whole, rest > 0)).ravel()
+    counts = np.column_stack((whole, np.sign(rest))).ravel()
     frames = np.column_stack((at_once, rest)).ravel()
     skipped = np.column_stack((0 * whole, whole * at_once)).ravel()
     rows = rows.take(np.arange(len(whole)).repeat(2))

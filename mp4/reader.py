@@ -13,7 +13,7 @@ from sampletables.mp4.fragments import Fragments
 from sampletables.mp4.gapless import implied_edit
 from sampletables.mp4.kept import MovieBoxes, default_mvhd, with_first
 from sampletables.mp4.mendable import with_true_remedies
-from sampletables.mp4.top_level import TopLevel, cut_in_header, scan_top_level
+from sampletables.mp4.top_level import HOW_TO_RECOVER, TopLevel, cut_in_header, scan_top_level
 from sampletables.mp4.trak import Movie, parse_trak
 from sampletables.source import BytesSource, Reader
 from sampletables.track import Track
@@ -57,7 +57,7 @@ def read_mp4(reader: Reader, head: bytes, limits: Limits) -> Media:
             movie.fragments.add(moof, offset)
     tracks, faults = _read_tracks(moov, movie)
     if top.is_cut and not tracks:
-        raise cut_in_header(name, "moov ends before any track does")
+        raise cut_in_header(name, "moov ends before any track does", has_media=True)
     if faults and not tracks:
         raise faults[0]
     if len(tracks) > 1:
@@ -141,7 +141,7 @@ def _why_no_moov(top: TopLevel) -> str:
         return "the file is cut inside its header, or is not a movie"
     if top.ftyp[:4] in (b"heic", b"heix", b"mif1", b"avif"):
         return "this is a still image (HEIF or AVIF)"
-    return "the recording or download did not finish, and the tables cannot be rebuilt from the media alone"
+    return f"the recording or download did not finish; {HOW_TO_RECOVER}"
 
 
 def _check_nesting(boxes: tuple[Kept, ...], depth: int, limits: Limits, name: str) -> None:

@@ -10,6 +10,10 @@ from sampletables.source import Reader
 
 #: The id, among a file's metadata, of bytes at its end that are no box. Phones keep their own data there.
 TRAILER = "trailing bytes"
+HOW_TO_RECOVER = (
+    "to rebuild the tables of a recording, record a few seconds on the same device with the same settings, "
+    'and run "sampletables repair IN --like THAT -o OUT"'
+)
 # Padding, and indexes of a layout that no rewrite keeps.
 _NOT_KEPT = frozenset(b"free skip wide junk sidx ssix styp mfra prft moov ftyp".split())
 # A writer hides `moov` under these types while it changes the file. They count only if there is no other.
@@ -97,8 +101,9 @@ def scan_top_level(reader: Reader, head: bytes, limits: Limits) -> TopLevel:
     return found
 
 
-def cut_in_header(name: str, found: str) -> MalformedError:
-    return MalformedError(f"{name}: the file is cut inside its header: {found}; fetch the whole file again")
+def cut_in_header(name: str, found: str, has_media: bool = False) -> MalformedError:
+    remedy = "fetch the whole file again" + f", or {HOW_TO_RECOVER}" * has_media
+    return MalformedError(f"{name}: the file is cut inside its header: {found}; {remedy}")
 
 
 def _note_leftover(found: TopLevel, reader: Reader, kind: bytes, at: int, size: int) -> None:

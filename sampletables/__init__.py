@@ -19,7 +19,7 @@ from sampletables.errors import (
 )
 from sampletables.limits import Limits
 from sampletables.media import Media, Metadata
-from sampletables.opening import open, open_damaged
+from sampletables.opening import open, open_damaged, recover
 from sampletables.table import SampleTable
 from sampletables.timeline import Edit
 from sampletables.track import Track
@@ -45,5 +45,6 @@ __all__ = [
     "mp4",
     "open",
     "open_damaged",
+    "recover",
     "wav",
 ]

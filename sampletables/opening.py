@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from sampletables.atomic import OnProgress
 from sampletables.containers.id3 import after_tags
 from sampletables.containers.views import Pieces
 from sampletables.errors import MalformedError, UnsupportedError
@@ -82,6 +83,37 @@ def open_damaged(source: MediaLike, *, limits: Limits = DEFAULT_LIMITS) -> Media
             return format.read(reader, head, limits)
     with Pieces(source, np.array([0, source.size - start]), np.array([start])).open() as reader:
         return format.read(reader, untagged_head, limits)
+
+
+def recover(
+    source: SourceLike,
+    like: MediaLike,
+    *,
+    limits: Limits = DEFAULT_LIMITS,
+    progress: OnProgress | None = None,
+) -> Media:
+    """Rebuild the tables of an MP4 or MOV recording that has no `moov`, from its media.
+
+    It finds H.264 or HEVC pictures and AAC or PCM sound, and steps over anything else. The times are lost
+    with `moov`, so they are inferred from the reference and from how the tracks are interleaved.
+
+    Args:
+        source: The broken file. It is only read, once through.
+        like: A healthy file that the same device recorded with the same settings. A second of it will do.
+        limits: Bounds on what the files may make us allocate.
+        progress: Called with the bytes done and the total as the media is read.
+
+    Returns:
+        The recording, for `mp4.write`. Its `notes` say what was recovered, skipped and guessed.
+
+    Raises:
+        UnsupportedError: The reference does not fit or has no such video, or no picture is whole.
+        MediaError: The reference does not open.
+        OSError: A file is missing or cannot be read.
+    """
+    from sampletables.mp4.recovery.recover import recover  # It loads PyAV.
+
+    return recover(as_source(source), open(like, limits=limits), limits, progress)
 
 
 def _read_unknown(reader: Reader, head: bytes, limits: Limits) -> Media:

@@ -113,6 +113,17 @@ def write_sparse(file: BinaryIO, data: bytes) -> None:
         file.write(memoryview(data)[at : at + _WRITE_BYTES])
 
 
+def start_of_zeros(reader: Reader, end: int) -> int:
+    """Where the run of zeros that stops at `end` starts. A file system fills unwritten space so."""
+    step = HEAD_BYTES
+    while end:
+        piece = reader.read(start := max(end - step, 0), end - start)
+        if piece != bytes(len(piece)):
+            return start + len(piece.rstrip(b"\0"))
+        end, step = start, min(2 * step, COPY_PIECE_BYTES)
+    return 0
+
+
 class FileSource(Source):
     """A regular file, or the `size` bytes of it from `start` on."""
 

@@ -1,6 +1,5 @@
 """Video with no hidden picture: copy all that can be decoded without one, and re-encode the rest."""
 
-import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
@@ -15,11 +14,11 @@ from sampletables.mp4.edits.joining import common_timescale, end_to_end
 from sampletables.mp4.edits.levelling import FINE_TIMESCALE
 from sampletables.mp4.edits.open_gops import with_safe_keyframes
 from sampletables.mp4.edits.reencoding import notes_on_reencoding, reencoded
-from sampletables.mp4.edits.tracks import with_edit_list, with_packet
+from sampletables.mp4.edits.tracks import shown_at, with_packet
 from sampletables.rows import Ints, run_starts
 from sampletables.source import Reader
 from sampletables.table import NO_SAMPLES
-from sampletables.timeline import ZERO, EditSegment, to_units
+from sampletables.timeline import to_units
 from sampletables.track import Track
 
 
@@ -125,7 +124,6 @@ def _as_broken_link(track: Track, reader: Reader, keyframe: int) -> bytes | None
 
 
 def _with_one_edit(pieces: Sequence[Track], origins: Sequence[Fraction], end: Fraction) -> Track:
-    """The n-th sample is decoded one fixed delay before the n-th picture is shown; the edit skips that."""
     timescale = common_timescale(pieces)
     if any((origin * timescale).denominator > 1 for origin in origins):
         timescale *= math.ceil(FINE_TIMESCALE / timescale)
@@ -136,11 +134,4 @@ def _with_one_edit(pieces: Sequence[Track], origins: Sequence[Fraction], end: Fr
         ]
     )
     pts[pts == pts.min()] = 0
-    dts = np.sort(pts)
-    end = max(end, Fraction(int(dts[-1]) + 1, timescale))
-    delay, joined = int((dts - pts).max()), end_to_end(pieces)
-    rows = joined.table.rows._replace(
-        durations=np.diff(dts, append=math.ceil(end * timescale)), composition_offsets=pts - dts + delay
-    )
-    joined = dataclasses.replace(joined, timescale=timescale)
-    return with_edit_list(joined, joined.table.with_rows(rows), [EditSegment(ZERO, delay, end)])
+    return shown_at(end_to_end(pieces), pts, end, timescale)

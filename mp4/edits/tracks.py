@@ -1,6 +1,7 @@
 """The steps that the edits share: cutting a table, giving it an edit list, and swapping tracks in."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 
@@ -182,4 +183,20 @@ def with_own_packet(track: Track, data: bytes, duration: int = 1, count: int = 1
     table = SampleTable.from_rows(rows, (track.description,), limits=track.limits)
     return dataclasses.replace(
         track, table=table, source=BytesSource(data * count, track.source.name), edits=()
+    )
+
+
+def shown_at(track: Track, pts: Ints, end: Fraction, timescale: int) -> Track:
+    """The video with these presentation times, in one edit that lasts until `end`.
+
+    The n-th sample is decoded one fixed delay before the n-th picture is shown, and the edit skips the delay.
+    """
+    dts = np.sort(pts)
+    start, end = Fraction(int(dts[0]), timescale), max(end, Fraction(int(dts[-1]) + 1, timescale))
+    delay = int((dts - pts).max())
+    rows = track.table.rows._replace(
+        durations=np.diff(dts, append=math.ceil(end * timescale)), composition_offsets=pts - dts + delay
+    )
+    return with_edit_list(
+        track, track.table.with_rows(rows, 0), [EditSegment(start, delay, end - start)], timescale
     )

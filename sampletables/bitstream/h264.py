@@ -5,10 +5,11 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 
 from sampletables.bitstream.bits import Bits, BitsError, Buffer
-from sampletables.bitstream.h264_slices import OrderCounter, ParameterSets, SliceHeader
+from sampletables.bitstream.h264_slices import OrderCounter, SliceHeader
 from sampletables.bitstream.nal import (
     START_CODE,
     NalSyntax,
+    ParameterSets,
     SequenceSet,
     counted_units,
     payload_bits,
@@ -24,7 +25,7 @@ _PROFILES_WITH_CHROMA = frozenset((44, 83, 86, 100, 110, 118, 122, 128, 134, 135
 
 
 class H264(NalSyntax):
-    SEQUENCE_SET, DELIMITER = _SPS, 9
+    SEQUENCE_SET, PICTURE_SET, DELIMITER = _SPS, _PPS, 9
     PARAMETER_SETS = (_SPS, _PPS)
     SLICES = range(1, 6)
     BESIDE_PICTURES = range(6, 16)
@@ -122,12 +123,6 @@ class H264(NalSyntax):
                 sequence.may_reorder &= _read_reordering(bits)
         return sequence
 
-    def _note_set(self, unit: Buffer, sets: ParameterSets) -> None:
-        if self.kind_of(unit) == _SPS:
-            sets.sequences[self.set_id(unit)] = self.parse_sequence(unit)
-        elif self.kind_of(unit) == _PPS:
-            sets.pictures[self.set_id(unit)] = unit
-
     def are_pictureless(self, heads: Iterable[Buffer]) -> Iterator[bool]:
         sets, unpaired = ParameterSets(), None
         before: Sequence[Buffer] = self.configured_units
@@ -135,7 +130,7 @@ class H264(NalSyntax):
             in_band, first = self.first_slice(head)
             for unit in (*before, *in_band):
                 with suppress(BitsError):
-                    self._note_set(unit, sets)
+                    self.note_set(unit, sets)
             before = ()
             if first is None:
                 yield self.holds_no_picture(head)
@@ -150,13 +145,11 @@ class H264(NalSyntax):
             unpaired = header if header.is_field and not is_second else None
             yield is_second
 
-    def order_keys(self, units: Iterable[Buffer]) -> Iterator[tuple[int, int]]:
-        sets, counter = ParameterSets(), OrderCounter()
-        for unit in units:
-            if self.kind_of(unit) in self.SLICES:
-                yield counter.key_of(SliceHeader(unit, sets))
-            else:
-                self._note_set(unit, sets)
+    def slice_header(self, unit: Buffer, sets: ParameterSets) -> SliceHeader:
+        return SliceHeader(unit, sets)
+
+    def order_counter(self) -> OrderCounter:
+        return OrderCounter()
 
 
 @lru_cache(maxsize=1024)

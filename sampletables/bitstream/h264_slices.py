@@ -1,12 +1,11 @@
 """H.264's slice headers: which field a picture is, and its place in display order."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
 from sampletables.bitstream.bits import BitsError, Buffer
-from sampletables.bitstream.nal import SequenceSet, payload_bits, unwrap_order
+from sampletables.bitstream.nal import ParameterSets, payload_bits, unwrap_order
 
 _IDR = 5
 _P, _B, _SWITCHING_P = 0, 1, 3
@@ -16,14 +15,6 @@ _RESET = 5
 _END_OF_REORDERING = 3
 # Weights for 32 references in both lists would fit.
 _HEADER_BYTES = 512
-
-
-@dataclass
-class ParameterSets:
-    """The sets so far, by id. Picture sets are whole units, and are parsed when a slice uses them."""
-
-    sequences: dict[int, SequenceSet] = field(default_factory=dict)
-    pictures: dict[int, Buffer] = field(default_factory=dict)
 
 
 class _PictureSet(NamedTuple):
@@ -60,8 +51,9 @@ class SliceHeader:
     def __init__(self, unit: Buffer, sets: ParameterSets) -> None:
         self.is_idr, self.is_reference = unit[0] & 31 == _IDR, bool(unit[0] & 0x60)
         self._bits = bits = payload_bits(unit, 1, _HEADER_BYTES)
-        bits.unsigned()
-        self._type = bits.unsigned() % 5
+        self.first_block = bits.unsigned()
+        self._type = bits.unsigned(9) % 5
+        self.is_intra = self._type not in (_P, _B, _SWITCHING_P)
         self._set = _parse_picture_set(bytes(sets.pictures[bits.unsigned()]))
         self.sequence = sequence = sets.sequences[self._set.sequence_id]
         bits.read(2 * sequence.separate_planes)
@@ -127,17 +119,28 @@ class OrderCounter:
         #: The last frame number, unwrapped, for order type 1. For type 2 it simply counts pictures.
         self._frames = 0
         self._was_reference_frame = False
+        #: The frame number of the last reference picture.
+        self._number: int | None = None
+
+    def may_come_next(self, header: SliceHeader) -> bool:
+        if header.is_idr:
+            return header.is_intra and header.is_reference and not header.frame_number
+        if self._number is None:
+            return header.is_intra
+        return (header.frame_number - self._number) % (1 << header.sequence.frame_number_bits) <= 1
 
     def key_of(self, header: SliceHeader) -> tuple[int, int]:
         sequence, follows_reference_frame = header.sequence, self._was_reference_frame
         self._was_reference_frame = header.is_reference and not header.is_field
+        if header.is_reference:
+            self._number = header.frame_number
         if header.is_idr:
             self._period, self._previous, self._frames = self._period + 1, None, 0
         if sequence.order_type == 2:
             self._frames += 1
             return self._period, self._frames
         if header.resets_order():
-            self._period, self._previous, self._frames = self._period + 1, 0, 0
+            self._period, self._previous, self._frames, self._number = self._period + 1, 0, 0, 0
             return self._period, 0
         if sequence.order_type == 1:
             step = (header.frame_number - self._frames) % (1 << sequence.frame_number_bits)

@@ -1,12 +1,12 @@
 """HEVC headers: keyframes, disposable pictures and picture order."""
 
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 
 from sampletables.bitstream.bits import Bits, BitsError, Buffer
 from sampletables.bitstream.nal import (
     NalSyntax,
+    ParameterSets,
     SequenceSet,
     counted_units,
     payload_bits,
@@ -20,10 +20,13 @@ _LEADING, _SKIPPED_LEADING = range(6, 10), (8, 9)
 _RANDOM_ACCESS, _IDR = range(16, 24), (19, 20)
 _BROKEN_LINK, CRA = 16, 21
 _UNREFERENCED_IN_LAYER = range(0, 16, 2)
+_INTRA = 2
+# Encoders step through the order counts by less than this.
+_LONGEST_STEP = 64
 
 
 class Hevc(NalSyntax):
-    SEQUENCE_SET, DELIMITER = _SPS, 35
+    SEQUENCE_SET, PICTURE_SET, DELIMITER = _SPS, _PPS, 35
     PARAMETER_SETS = (_VPS, _SPS, _PPS)
     SLICES = range(32)
     BESIDE_PICTURES = range(32, 41)
@@ -104,33 +107,54 @@ class Hevc(NalSyntax):
                 read_display(bits, sequence)
         return sequence
 
-    def order_keys(self, units: Iterable[Buffer]) -> Iterator[tuple[int, int]]:
-        sequences: dict[int, SequenceSet] = {}
-        picture_sets: dict[int, tuple[int, int, int]] = {}
-        period, previous = 0, None
-        for unit in units:
-            kind = self.kind_of(unit)
-            if kind == _SPS:
-                sequences[self.set_id(unit)] = self.parse_sequence(unit)
-            elif kind == _PPS:
-                bits = payload_bits(unit, 2, 16)
-                picture_set = bits.unsigned()
-                picture_sets[picture_set] = (bits.unsigned(), bits.read(2) & 1, bits.read(3))
-            elif kind in self.SLICES:
-                bits = payload_bits(unit, 2, 24)
-                bits.read(2 if kind in _RANDOM_ACCESS else 1)
-                sequence_id, has_output_flag, extra_bits = picture_sets[bits.unsigned()]
-                sequence = sequences[sequence_id]
-                bits.read(extra_bits)
-                bits.unsigned()
-                bits.read(has_output_flag + 2 * sequence.separate_planes)
-                low = 0 if kind in _IDR else bits.read(sequence.order_bits)
-                count = low if previous is None else unwrap_order(low, sequence.order_bits, previous)
-                # Leading pictures sort before their keyframe by count, and after all of the GOP before.
-                period += kind in _RANDOM_ACCESS
-                if unit[1] & 7 == 1 and kind not in _LEADING and kind not in _UNREFERENCED_IN_LAYER:
-                    previous = count
-                yield period, count
+    def slice_header(self, unit: Buffer, sets: ParameterSets) -> "SliceHeader":
+        return SliceHeader(unit, sets)
+
+    def order_counter(self) -> "OrderCounter":
+        return OrderCounter()
+
+
+class SliceHeader:
+    """The header of a picture's first slice."""
+
+    def __init__(self, unit: Buffer, sets: ParameterSets) -> None:
+        self.kind, self.layer = unit[0] >> 1 & 63, unit[1] & 7
+        bits = payload_bits(unit, 2, 24)
+        bits.read(2 if self.kind in _RANDOM_ACCESS else 1)
+        picture_set = payload_bits(sets.pictures[bits.unsigned()], 2, 16)
+        picture_set.unsigned()
+        self.sequence = sets.sequences[picture_set.unsigned()]
+        has_output_flag = picture_set.read(2) & 1
+        bits.read(picture_set.read(3))
+        self.is_intra = bits.unsigned(_INTRA) == _INTRA
+        bits.read(has_output_flag + 2 * self.sequence.separate_planes)
+        #: The low bits of the order count.
+        self.order = 0 if self.kind in _IDR else bits.read(self.sequence.order_bits)
+
+
+class OrderCounter:
+    def __init__(self) -> None:
+        self._period = 0
+        #: The count of the last picture from which the next one's is reckoned.
+        self._previous: int | None = None
+
+    def may_come_next(self, header: SliceHeader) -> bool:
+        if header.kind in _RANDOM_ACCESS:
+            return header.is_intra
+        return self._previous is not None and abs(self._count_of(header) - self._previous) <= _LONGEST_STEP
+
+    def key_of(self, header: SliceHeader) -> tuple[int, int]:
+        count, kind = self._count_of(header), header.kind
+        # Leading pictures sort before their keyframe by count, and after all of the GOP before.
+        self._period += kind in _RANDOM_ACCESS
+        if header.layer == 1 and kind not in _LEADING and kind not in _UNREFERENCED_IN_LAYER:
+            self._previous = count
+        return self._period, count
+
+    def _count_of(self, header: SliceHeader) -> int:
+        if self._previous is None:
+            return header.order
+        return unwrap_order(header.order, header.sequence.order_bits, self._previous)
 
 
 def _skip_profile(bits: Bits) -> int:

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
+from typing import Any, Protocol
 
 from sampletables.bitstream.bits import Bits, BitsError, Buffer
 from sampletables.bitstream.syntax import Syntax
@@ -38,6 +39,24 @@ class SequenceSet:
     crops_corner: bool = False
     pixel_aspect: Fraction | None = None
     color: Color | None = None
+
+
+@dataclass
+class ParameterSets:
+    """The sets so far, by id. Picture sets are whole units, and are parsed when a slice uses them."""
+
+    sequences: dict[int, SequenceSet] = field(default_factory=dict)
+    pictures: dict[int, Buffer] = field(default_factory=dict)
+
+
+class Counter(Protocol):
+    """Takes the header of each picture's first slice, in decode order."""
+
+    def key_of(self, header: Any) -> tuple[int, int]:
+        """Take the next picture, and return a key that sorts it into display order."""
+
+    def may_come_next(self, header: Any) -> bool:
+        """False if the header shows that pictures are missing before it, or that it is of another stream."""
 
 
 def payload_bits(unit: Buffer, header_bytes: int, at_most: int = 1024) -> Bits:
@@ -112,6 +131,7 @@ class NalSyntax(Syntax):
 
     HEAD_BYTES = 4096
     SEQUENCE_SET: int
+    PICTURE_SET: int
     #: The unit that may open a packet, and that nothing may come before.
     DELIMITER: int
     PARAMETER_SETS: tuple[int, ...]
@@ -132,9 +152,28 @@ class NalSyntax(Syntax):
     def set_id(self, unit: Buffer) -> int:
         raise NotImplementedError
 
+    def slice_header(self, unit: Buffer, sets: ParameterSets) -> Any:
+        """Raises `BitsError` if it is cut short, and `KeyError` if its parameter sets are missing."""
+        raise NotImplementedError
+
+    def order_counter(self) -> Counter:
+        raise NotImplementedError
+
+    def note_set(self, unit: Buffer, sets: ParameterSets) -> None:
+        """Add the unit to `sets`, if it is one."""
+        if self.kind_of(unit) == self.SEQUENCE_SET:
+            sets.sequences[self.set_id(unit)] = self.parse_sequence(unit)
+        elif self.kind_of(unit) == self.PICTURE_SET:
+            sets.pictures[self.set_id(unit)] = unit
+
     def order_keys(self, units: Iterable[Buffer]) -> Iterator[tuple[int, int]]:
         """A key for each slice among `units`, which also hold the parameter sets."""
-        raise NotImplementedError
+        sets, counter = ParameterSets(), self.order_counter()
+        for unit in units:
+            if self.kind_of(unit) in self.SLICES:
+                yield counter.key_of(self.slice_header(unit, sets))
+            else:
+                self.note_set(unit, sets)
 
     @cached_property
     def length_size(self) -> int:

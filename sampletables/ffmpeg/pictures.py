@@ -1,6 +1,6 @@
 """What only a decoder can tell of video: what its pictures depend on, and whether they are whole."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from enum import Enum, auto
 from functools import cache
@@ -116,6 +116,40 @@ def decode_pictures(
                 yield picture
     if done < len(wanted):
         raise DamagedPicture
+
+
+def first_damaged(description: Description, packets: Sequence[Buffer], exempt: Container[int]) -> int | None:
+    """The number of the first packet that does not decode cleanly, or None.
+
+    Those in `exempt` need give no picture, and nor do those before a gradual refresh is complete.
+    """
+    codec, bad, shown = _open_strictly(description), [], set()
+    for number, packet in enumerate([*map(make_packet, packets, range(len(packets))), None]):
+        try:
+            pictures = codec.decode(packet)
+        except av.FFmpegError:
+            bad.append(min(number, len(packets) - 1))
+            continue
+        shown.update(picture.pts for picture in pictures)
+        bad += [picture.pts for picture in pictures if picture.is_corrupt]
+    bad += [number for number in range(min(shown, default=0), len(packets)) if number not in shown]
+    return min((number for number in bad if number not in exempt), default=None)
+
+
+def lone_picture(description: Description, keyframe: Buffer) -> Any:
+    """What a keyframe decodes to by itself, or None if it does not do so cleanly."""
+    codec = _open_strictly(description)
+    with suppress(av.FFmpegError, IndexError):
+        picture = [*codec.decode(make_packet(keyframe)), *codec.decode(None)][0]
+        return None if picture.is_corrupt else picture
+    return None
+
+
+def _open_strictly(description: Description) -> Any:
+    codec = open_codec(description)
+    codec.options = codec.options | {"err_detect": "explode"}
+    codec.reorder_depth = MAX_REORDER // 2
+    return codec
 
 
 def add_palette(packet: Any, palette: bytes) -> None:

@@ -1,0 +1,218 @@
+"""Walking through the media, and listing its pictures, its AAC frames and the gaps between them.
+
+What follows a packet is most likely another. Anywhere else, bytes can look like a packet by chance, so more
+evidence is asked for: a gap of a size that has occurred before, a packet that follows, or a clean decode.
+"""
+
+import re
+from array import array
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from sampletables.bitstream.bits import BitsError
+from sampletables.mp4.recovery.body import Span, Window
+from sampletables.mp4.recovery.pictures import Picture, PictureFinder
+from sampletables.mp4.recovery.reference import Reference, first_packets
+from sampletables.rows import Bools, Ints
+from sampletables.source import Reader
+
+if TYPE_CHECKING:
+    from sampletables.ffmpeg.aac_frames import AacFrames
+
+_GAPS_TRIED_AHEAD = 3
+_MOST_PICTURES_TRIED = 3000
+_REPORT_BYTES = 4 << 20
+
+
+class Pictures(NamedTuple):
+    """A column for each fact, in stored order. The two fields of a frame are one picture where they touch."""
+
+    offsets: Ints
+    sizes: Ints
+    #: These two sort the pictures into display order, as long as none is lost.
+    periods: Ints
+    counts: Ints
+    slices: Ints
+    is_keyframe: Bools
+    is_second_field: Bools
+    #: Whether its header shows that pictures are missing before it.
+    follows_loss: Bools
+
+
+class Gaps(NamedTuple):
+    """The bytes that are neither pictures nor AAC."""
+
+    offsets: Ints
+    sizes: Ints
+    #: Where in each a picture starts that is cut or partly unwritten; its size if none does.
+    broken_at: Ints
+    #: Whether it ends a span that the device never finished.
+    is_tail: Bools
+
+
+class Scan:
+    def __init__(self, reader: Reader, reference: Reference, with_sound: bool = True) -> None:
+        self._reader, self._syntax = reader, reference.syntax
+        self._finder, self._counter = PictureFinder(reference), reference.syntax.order_counter()
+        self._aac = _aac_frames(reference) if with_sound else None
+        starts = [self._finder.start, *([self._aac.start] if self._aac else [])]
+        self._starts = re.compile(b"|".join(starts), re.DOTALL)
+        self._pictures, self._frames, self._gaps = array("q"), array("q"), array("q")
+        self._gap_sizes = Counter({0: 1})
+        self._unpaired: Any = None
+        self._last_keyframe: int | None = None
+        self._pictures_tried = 0
+
+    @property
+    def num_pictures(self) -> int:
+        return len(self._pictures) // len(Pictures._fields)
+
+    @property
+    def num_packets(self) -> int:
+        return self.num_pictures + len(self._frames) // 2
+
+    @property
+    def pictures(self) -> Pictures:
+        columns = _columns(self._pictures, len(Pictures._fields))
+        return Pictures(*columns[:5], *columns[5:].astype(bool))
+
+    @property
+    def aac_frames(self) -> tuple[Ints, Ints]:
+        """Their offsets and sizes."""
+        offsets, sizes = _columns(self._frames, 2)
+        return offsets, sizes
+
+    @property
+    def gaps(self) -> Gaps:
+        offsets, sizes, broken_at, is_tail = _columns(self._gaps, len(Gaps._fields))
+        return Gaps(offsets, sizes, broken_at, is_tail.astype(bool))
+
+    def walk(self, span: Span) -> Iterator[int]:
+        """Go through a span, and yield how far the walk has come: at each keyframe, and every few megabytes."""
+        window = Window(self._reader, span)
+        at = end = reported = span.start
+        broken: int | None = None
+        while at < window.stop:
+            picture, length = self._finder.at(window, at), 0
+            if picture and picture.is_broken:
+                if broken is None and at - end in self._gap_sizes and self._may_come_next(picture):
+                    broken = at
+            elif picture and self._is_picture(window, picture, at - end):
+                length = picture.stop - at
+                self._add_picture(window, picture)
+            if not length and (length := self._aac_length(window, at, at - end)):
+                self._frames.extend((at, length))
+            if length:
+                self._add_gap(end, at, broken, False)
+                at = end = at + length
+                broken = None
+            else:
+                at = window.search(self._starts, at + 1)
+            if at - reported >= _REPORT_BYTES or (length and self._last_keyframe == self.num_pictures - 1):
+                yield (reported := at)
+        self._add_gap(end, window.stop, broken, not span.is_finished)
+
+    def _may_come_next(self, picture: Picture) -> bool:
+        return picture.header is None or self._counter.may_come_next(picture.header)
+
+    def _is_picture(self, window: Window, picture: Picture, gap: int) -> bool:
+        is_likely = not picture.is_odd and self._may_come_next(picture)
+        if is_likely and gap in self._gap_sizes:
+            return True
+        return self._packet_follows(window, picture) or (is_likely and self._decodes(window, picture))
+
+    def _aac_length(self, window: Window, at: int, gap: int) -> int:
+        if self._aac is None:
+            return 0
+        length = self._aac.length_of(window.read(at, self._aac.most_bytes), is_expected=not gap)
+        return length if length and (gap in self._gap_sizes or self._packet_at(window, at + length)) else 0
+
+    def _packet_follows(self, window: Window, picture: Picture) -> bool:
+        """The next picture may rely on parameter sets that this one brings."""
+        sets, self._finder.sets = self._finder.sets, picture.sets
+        follows = self._packet_at(window, picture.stop)
+        self._finder.sets = sets
+        return follows
+
+    def _packet_at(self, window: Window, end: int) -> bool:
+        """Whether a packet starts at `end`, or one of the commonest gaps after it."""
+        for gap in {0, *dict(self._gap_sizes.most_common(_GAPS_TRIED_AHEAD))}:
+            if end + gap == window.stop:
+                return True
+            picture = self._finder.at(window, end + gap)
+            if picture and picture.header is not None and not picture.is_odd:
+                return True
+            if self._aac and self._aac.length_of(window.read(end + gap, self._aac.most_bytes), False):
+                return True
+        return False
+
+    def _decodes(self, window: Window, picture: Picture) -> bool:
+        """This costs a GOP each time, so after a while the header is believed."""
+        from sampletables.ffmpeg.pictures import first_damaged  # It loads PyAV.
+
+        first = self.num_pictures if picture.header.is_intra else self._last_keyframe
+        if first is None or self._pictures_tried + self.num_pictures - first > _MOST_PICTURES_TRIED:
+            return True
+        offsets, sizes = _columns(self._pictures[first * len(Pictures._fields) :], len(Pictures._fields))[:2]
+        packets = self._reader.read_ranges(
+            [*offsets.tolist(), picture.start], [*sizes.tolist(), picture.stop - picture.start]
+        )
+        self._pictures_tried += len(packets)
+        # A picture that is no keyframe, though intra-coded, and a lone field give nothing by themselves.
+        if len(packets) == 1 and (not self._syntax.is_keyframe(packets[0]) or _is_field(picture)):
+            return True
+        return first_damaged(self._syntax.description, packets, range(len(packets) - 1)) is None or _is_field(
+            picture
+        )
+
+    def _add_picture(self, window: Window, picture: Picture) -> None:
+        header, size, width = picture.header, picture.stop - picture.start, len(Pictures._fields)
+        follows_loss = not self._counter.may_come_next(header)
+        try:
+            key = self._counter.key_of(header)
+        except BitsError:
+            key, follows_loss = (0, 0), True
+        self._finder.sets = picture.sets
+        is_second = self._unpaired is not None and header.completes(self._unpaired)
+        self._unpaired = header if _is_field(picture) and not is_second else None
+        if is_second:
+            offset, first_size, *key = self._pictures[-width:][:4]  # type: ignore[assignment]
+            if offset + first_size == picture.start:
+                self._pictures[1 - width] += size
+                return
+        is_keyframe = False
+        if not is_second and header.is_intra:
+            packet = window.read(picture.start, size)
+            is_keyframe = bool(self._syntax.is_keyframe(packet))
+        if is_keyframe:
+            self._last_keyframe = self.num_pictures
+        self._pictures.extend(
+            (picture.start, size, *key, picture.slices, is_keyframe, is_second, follows_loss)
+        )
+
+    def _add_gap(self, start: int, stop: int, broken: int | None, is_tail: bool) -> None:
+        self._gap_sizes[stop - start] += 1
+        if start < stop:
+            self._gaps.extend((start, stop - start, (stop if broken is None else broken) - start, is_tail))
+
+
+def _is_field(picture: Picture) -> bool:
+    return getattr(picture.header, "is_field", False)
+
+
+def _columns(values: "array[int]", width: int) -> Ints:
+    return np.array(values, np.int64).reshape(-1, width).T
+
+
+def _aac_frames(reference: Reference) -> "AacFrames | None":
+    from sampletables.ffmpeg.aac_frames import AacFrames  # It loads PyAV.
+
+    audio = reference.audio
+    if audio is None or audio.codec != "aac":
+        return None
+    return AacFrames(
+        audio.description, audio.num_channels, (packet[0] for packet in first_packets(audio) if packet)
+    )

@@ -1,0 +1,69 @@
+"""Breaking recordings as a dead battery does, and judging what comes back, by FFmpeg's reading of both."""
+
+import zlib
+
+import av
+
+
+def top_level(data):
+    """The type, start and end of each box."""
+    at = 0
+    while at + 8 <= len(data):
+        size = int.from_bytes(data[at : at + 4])
+        size = int.from_bytes(data[at + 8 : at + 16]) if size == 1 else size or len(data) - at
+        yield data[at + 4 : at + 8], at, at + size
+        at += max(size, 8)
+
+
+def without_moov(path, share=0.9):
+    """The first `share` of the file's other bytes, and where in the file itself those stop."""
+    data = path.read_bytes()
+    start, stop = next((start, stop) for kind, start, stop in top_level(data) if kind == b"moov")
+    rest = (data[:start] + data[stop:])[: int((len(data) - stop + start) * share)]
+    return rest, len(rest) + (stop - start) * (len(rest) > start)
+
+
+def first_second(path, output):
+    """A stream copy of the first video and audio track."""
+    with av.open(str(path)) as source, av.open(str(output), "w") as copy:
+        streams = [*source.streams.video[:1], *source.streams.audio[:1]]
+        copies = {stream: copy.add_stream_from_template(stream) for stream in streams}
+        start = min((stream.start_time or 0) * stream.time_base for stream in streams)
+        for packet in source.demux(streams):
+            if packet.dts is not None and packet.dts * packet.time_base < start + 1:
+                packet.stream = copies[packet.stream]
+                copy.mux(packet)
+    return output
+
+
+def pictures(path, stop=None):
+    """The checksum and time of each picture that is stored before byte `stop`, hidden or not, in order."""
+    found = []
+    with av.open(str(path), options={"advanced_editlist": "0"}) as container:
+        stream = container.streams.video[0]
+        stream.codec_context.thread_count = 1
+        packets = [each for each in container.demux(stream) if each.size]
+        for packet in [*(each for each in packets if stop is None or each.pos + each.size <= stop), None]:
+            for frame in stream.codec_context.decode(packet):
+                found.append(
+                    (zlib.crc32(frame.to_ndarray(format="yuv444p16le")), frame.pts * stream.time_base)
+                )
+    return found
+
+
+def sound_packets(path, stop=None):
+    """The bytes and time of each packet of sound that is stored before byte `stop`."""
+    with av.open(str(path), options={"advanced_editlist": "0"}) as container:
+        packets = [each for each in container.demux(container.streams.audio[:1] or []) if each.size]
+        return [
+            (bytes(each), each.pts * each.time_base)
+            for each in packets
+            if each.stream.type == "audio" and (stop is None or each.pos + each.size <= stop)
+        ]
+
+
+def slip(original, recovered, stop=None):
+    """The most seconds by which any picture has moved against the start of the sound."""
+    before, after = pictures(original, stop), pictures(recovered)
+    moved = sound_packets(recovered)[0][1] - sound_packets(original)[0][1]
+    return max(abs(new - old - moved) for (_, old), (_, new) in zip(before, after, strict=True))
