@@ -5,25 +5,25 @@ sound, against the seconds of sound so far, give the frame rate, and show what w
 """
 
 from fractions import Fraction
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sampletables.mp4.recovery.reference import COMMON_RATES, Reference
-from sampletables.rows import Ints, run_starts, starts_of
+from sampletables.mp4.recovery.damage import Damage
+from sampletables.mp4.recovery.reference import COMMON_RATES, Misfit, Reference
+from sampletables.mp4.recovery.scan import Pictures, Sound
+from sampletables.rows import Ints, run_starts
 
 Reals = NDArray[np.float64]
 _WINDOW_SECONDS, _FEWEST_CHUNKS = 5, 3
 # Less drift than the first is chance. More than the second is worth a variable rate.
 _CHANCE_SECONDS, _NOTICED_SECONDS = 0.04, 0.25
+_MOST_REORDERED = 16
 _SAMPLE_RATES = (8000, 16000, 22050, 24000, 32000, 44100, 48000, 88200, 96000)
 # PCM that is this far off its pace may just as well have other channels or another depth.
 _MOST_PCM_FACTOR = 1.3
-
-
-class SoundDoesNotFit(Exception):
-    """The argument says why."""
 
 
 class Beats(NamedTuple):
@@ -51,7 +51,7 @@ class Beats(NamedTuple):
     def between(self, holes: Ints) -> list["Beats"]:
         """Those before the first hole, those from there to the next, and so on."""
         edges = [0, *self.offsets.searchsorted(holes).tolist(), len(self.offsets)]
-        return [self.take(slice(start, stop)) for start, stop in zip(edges, edges[1:], strict=False)]
+        return [self.take(slice(start, stop)) for start, stop in pairwise(edges)]
 
 
 class Pace(NamedTuple):
@@ -71,8 +71,32 @@ class Pace(NamedTuple):
         return seconds
 
 
-def find_pace(reference: Reference, stretches: list[Beats], count: int) -> Pace:
-    """The reference's rate if the sound agrees with it, else a common one that it does, else a varying one."""
+class Timing(NamedTuple):
+    pace: Pace
+    #: When each picture starts, from the first.
+    seconds: Reals
+    #: The offset of each hole that took more sound than pictures, and by how many seconds.
+    silences: list[tuple[int, float]]
+
+
+def infer_timing(reference: Reference, pictures: Pictures, sound: Sound, damage: Damage) -> Timing:
+    slots, missing = _display_slots(pictures, damage)
+    is_frame, rate = ~pictures.is_second_field, reference.audio.sample_rate if reference.audio else 1
+    beats = Beats.of(pictures.offsets[is_frame], sound.offsets, sound.lengths / rate)
+    beats = beats._replace(pictures=beats.pictures + missing[is_frame][beats.pictures - 1])
+    stretches = beats.between(damage.holes)
+    pace = _find_pace(reference, stretches, int(slots.max()) + 1)
+    delays, silences = np.zeros(slots.max() + 2), []
+    for (before, after), hole, is_sure in zip(pairwise(stretches), damage.holes, damage.is_sure, strict=True):
+        if (slip := _slip_at(before, after, pace, is_sure)) < 0:
+            silences.append((int(hole), -slip))
+        else:
+            delays[slots[pictures.offsets < hole].max() + 1] += slip
+    return Timing(pace, pace.seconds_of(slots) + delays.cumsum()[slots], silences)
+
+
+def _find_pace(reference: Reference, stretches: list[Beats], count: int) -> Pace:
+    """The reference's rate if the sound keeps its pace, else a common one that fits, else a varying one."""
     stated = reference.frame_rate
     knots = [_knots(beats) for beats in stretches if len(beats.offsets) >= 2 * _FEWEST_CHUNKS]
     if not knots or reference.audio is None:
@@ -87,14 +111,13 @@ def find_pace(reference: Reference, stretches: list[Beats], count: int) -> Pace:
         return Pace(stated, None, "from the reference, and the sound keeps that pace")
     measured = sum(np.ptp(pictures) for pictures, _ in knots) / sum(np.ptp(seconds) for _, seconds in knots)
     if reference.audio.description.is_pcm and not 1 / _MOST_PCM_FACTOR < measured / stated < _MOST_PCM_FACTOR:
-        raise SoundDoesNotFit("the recording has another frame rate, or another form of PCM")
+        raise Misfit("the recording has another frame rate, or another form of PCM")
     if drift(common := min(COMMON_RATES, key=drift)) <= chance:
         return Pace(common, None, f"from the pace of the sound, where the reference has {float(stated):.5g}")
     for other in _SAMPLE_RATES if reference.has_constant_rate and drift(stated) > 1.5 * chance else ():
         if drift(stated * reference.audio.sample_rate / other) <= chance / 2:
-            raise SoundDoesNotFit(
-                f"its sound has {reference.audio.sample_rate} Hz, and the recording's seems to have {other}"
-            )
+            rate = reference.audio.sample_rate
+            raise Misfit(f"its sound has {rate} Hz, and the recording's seems to have {other}")
     if drift(stated) <= noticed:
         return Pace(stated, None, "from the reference")
     slopes = np.concatenate([np.diff(seconds) / np.diff(pictures) for pictures, seconds in knots])
@@ -112,8 +135,8 @@ def _knots(beats: Beats) -> tuple[Reals, Reals]:
     return np.array(pictures), np.array(seconds)
 
 
-def slip_at(before: Beats, after: Beats, pace: Pace, is_sure: bool) -> float:
-    """How many more seconds of pictures than of sound a hole took. If it may be none, only a clear slip counts."""
+def _slip_at(before: Beats, after: Beats, pace: Pace, is_sure: bool) -> float:
+    """How many more seconds of pictures than of sound a hole took. In doubt, only a clear slip counts."""
     if min(len(before.seconds), len(after.seconds)) < _FEWEST_CHUNKS:
         return 0.0
     before = before.take(slice(int(before.seconds.searchsorted(before.seconds[-1] - _WINDOW_SECONDS)), None))
@@ -129,22 +152,29 @@ def slip_at(before: Beats, after: Beats, pace: Pace, is_sure: bool) -> float:
     return slip if is_sure or abs(slip) > max(np.ptp(old), np.ptp(new)) / 2 + _CHANCE_SECONDS / 4 else 0.0
 
 
-def display_slots(periods: Ints, counts: Ints, stretches: Ints, is_second_field: Ints) -> Ints:
-    """Each picture's place in display order. Where a stretch breaks off, missing pictures keep their places."""
-    order = np.lexsort((counts, periods, stretches))
-    steps = np.where(is_second_field[order], 0, 1)
-    rises = np.diff(counts[order], prepend=0)
-    is_inner = np.diff(periods[order], prepend=-1) == 0
-    is_inner &= np.diff(stretches[order], prepend=-1) == 0
-    values, times = np.unique(rises[is_inner & (rises > 0)], return_counts=True)
-    if len(values):
-        # Only reordered pictures can be missing before ones that are there.
-        last_stored = np.append(run_starts(stretches)[1:], len(order)) - 1
-        near_end = last_stored[stretches[order] - stretches[0]] - np.arange(len(order)) < 16
-        usual = values[times.argmax()]
-        stretched = is_inner & near_end & (rises % usual == 0) & (rises > usual) & (rises <= 16 * usual)
-        if 10 * (times.sum() - times.max() - stretched.sum()) <= times.sum():
-            steps[stretched] = rises[stretched] // usual
+def _display_slots(pictures: Pictures, damage: Damage) -> tuple[Ints, Ints]:
+    """Each picture's place in display order, and how many places up to there belong to missing pictures.
+
+    Where the stream breaks off, a picture may be there though some that are shown before it are not.
+    """
+    breaks = pictures.follows_loss.copy()
+    breaks[damage.fresh_starts] = True
+    # After a hole, order counts mean nothing until the next keyframe.
+    first_after = pictures.offsets.searchsorted(damage.holes[damage.is_sure])
+    breaks[first_after], breaks[0] = True, False
+    stretches = breaks.cumsum()
+    order = np.lexsort((pictures.counts, pictures.periods, stretches))
+    rises = np.diff(pictures.counts[order], prepend=0)
+    rises[run_starts(pictures.periods[order], stretches)] = 0
+    sizes, times = np.unique(rises[rises > 0], return_counts=True)
+    empty = np.zeros(len(order), np.int64)
+    if len(sizes):
+        usual = sizes[times.argmax()]
+        near_end = stretches.searchsorted(stretches, "right") - np.arange(len(order)) <= _MOST_REORDERED
+        is_wide = near_end & damage.is_whole[order] & (usual < rises) & (rises <= _MOST_REORDERED * usual)
+        # Only where the counts rise evenly does a wider step mean missing pictures.
+        if 10 * (times.sum() - times.max() - is_wide.sum()) <= times.sum():
+            empty[is_wide] = rises[is_wide] // usual - 1
     slots = np.empty(len(order), np.int64)
-    slots[order] = starts_of(steps)[1:] - 1
-    return slots
+    slots[order] = (~pictures.is_second_field[order] + empty).cumsum() - 1
+    return slots, empty.cumsum()

@@ -1,4 +1,4 @@
-"""Telling PCM from the other bytes between pictures. It has no marks of its own, so the reference must guide."""
+"""Telling PCM from the other bytes between pictures. It has no marks, so the reference must guide."""
 
 import math
 from collections import Counter
@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sampletables.mp4.recovery.reference import Reference
-from sampletables.mp4.recovery.scan import Gaps
+from sampletables.mp4.recovery.reference import Misfit, Reference
+from sampletables.mp4.recovery.scan import Gaps, Sound
 from sampletables.rows import Ints
 from sampletables.source import Reader
 from sampletables.track import Track
 
 # The top bytes of successive values differ by 85 on average in random bytes, and by far less in sound.
 _RANDOM_ROUGHNESS, _SOUND_ROUGHNESS = 70, 50
-_MOST_BYTES_JUDGED, _CHUNKS_JUDGED = 1 << 16, 64
+_MOST_BYTES_JUDGED, _CHUNKS_JUDGED, _FRAMES_JUDGED_IN_TAIL = 1 << 16, 64, 256
 # A gap this many times the usual size is suspect.
 _OUTSIZED = 4
 _FEWEST_FRAMES_IN_PACKET = 256
@@ -46,9 +46,9 @@ class PcmFinder:
         self._usual = [each for each in layouts[1:-1] or layouts if each.runs]
         self._has_other_data = any(len(track.table) > 1 for track in reference.others)
 
-    def chunks(self, gaps: Gaps, is_damaged: Ints, start: int) -> tuple[Ints, Ints]:
-        """The offsets and sizes of the PCM. `is_damaged` are the numbers of gaps in which pictures were lost."""
-        sizes, lost = gaps.broken_at, set(is_damaged.tolist())
+    def chunks(self, gaps: Gaps, holes: Ints, start: int) -> Sound:
+        """`holes` are the offsets of the gaps where pictures were lost; `start` is that of the media."""
+        sizes, lost = np.where(gaps.is_tail, gaps.broken_at, gaps.sizes), set(holes.tolist())
         inner = sizes[~gaps.is_tail] if not gaps.is_tail.all() else sizes
         usual = int(np.median(inner)) if len(inner) else 0
         repeated = [
@@ -58,13 +58,17 @@ class PcmFinder:
         for number, (offset, size) in enumerate(zip(gaps.offsets.tolist(), sizes.tolist(), strict=True)):
             if gaps.is_tail[number]:
                 runs = self._in_tail(offset, size, max(_OUTSIZED * usual, int(inner.max())))
-            elif number in lost or (size > _OUTSIZED * usual and self._is_noise(offset, size)):
+            elif offset in lost or (size > _OUTSIZED * usual and self._is_noise(offset, size)):
                 runs = ()
             else:
                 runs = self._runs_in(offset, size, offset == start, repeated)
             found += [(offset + at, length) for at, length in runs if length]
         offsets, lengths = np.array(found, np.int64).reshape(-1, 2).T
-        return offsets, lengths
+        step = len(offsets) // _CHUNKS_JUDGED + 1
+        noisy = list(map(self._is_noise, offsets[::step].tolist(), lengths[::step].tolist()))
+        if 2 * sum(noisy) > len(noisy):
+            raise Misfit(f"its sound is {self._audio.codec}, and the recording's is noise in that form")
+        return Sound(offsets, lengths, lengths // self._frame)
 
     def _runs_in(
         self, offset: int, size: int, is_first: bool, repeated: list[int]
@@ -94,30 +98,28 @@ class PcmFinder:
         return max((each for each in known if each <= size), default=0)
 
     def _in_tail(self, offset: int, size: int, most: int) -> tuple[tuple[int, int], ...]:
-        """After the last picture there may be a chunk that is cut short, and then anything that the disk held."""
+        """After the last picture there may be a chunk that is cut short, and then whatever the disk held."""
+        skipped = 0
         if self._has_other_data:
-            return self._mixed.get(size, ())
-        size = min(size, most)
-        size -= size % self._frame
-        return (
-            ()
-            if self._is_noise(offset + max(size - 4096 * self._frame, 0), min(size, 4096 * self._frame))
-            else ((0, size),)
-        )
+            befores = {each.margins[0] for each in self._usual}
+            if len(befores) != 1:
+                return self._mixed.get(size, ())
+            skipped, most = befores.pop(), min(each.pcm_bytes for each in self._usual)
+        size = max(min(size - skipped, most), 0) // self._frame * self._frame
+        last = min(size, _FRAMES_JUDGED_IN_TAIL * self._frame)
+        return () if self._is_noise(offset + skipped + size - last, last) else ((skipped, size),)
 
     def _roughness(self, offset: int, size: int, reader: Reader | None = None) -> float:
         """The mean step of each value's top byte from one frame to the next."""
         size = min(size, _MOST_BYTES_JUDGED) // self._frame * self._frame
         entry = self._audio.description
-        values = np.frombuffer(
-            (reader or self._reader).read(offset, size), np.uint8 if entry.codec == "pcm_u8" else np.int8
-        )
-        tops = values.reshape(-1, entry.num_channels, self._frame // entry.num_channels)[
-            ..., -1 if entry.codec.endswith("le") else 0
-        ]
+        data = (reader or self._reader).read(offset, size)
+        values = np.frombuffer(data, np.uint8 if entry.codec == "pcm_u8" else np.int8).astype(np.int16)
+        values = values.reshape(-1, entry.num_channels, self._frame // entry.num_channels)
+        tops = values[..., -1 if entry.codec.endswith("le") else 0]
         if entry.codec.startswith("pcm_f") or entry.codec.endswith("law"):
-            tops = 2 * (tops & 127).astype(np.int16)  # The sign is a bit of its own.
-        return float(np.abs(np.diff(tops.astype(np.int16), axis=0)).mean()) if len(tops) > 1 else 0.0
+            tops = 2 * (tops & 127)  # The sign is a bit of its own.
+        return float(np.abs(np.diff(tops, axis=0)).mean()) if len(tops) > 1 else 0.0
 
     def _is_noise(self, offset: int, size: int) -> bool:
         return self._roughness(offset, size) > _RANDOM_ROUGHNESS and self._reference_is_smooth()
@@ -130,12 +132,6 @@ class PcmFinder:
                 self._roughness(int(rows.offsets[row]), int(rows.times_count(rows.sizes)[row]), reader)
                 < _SOUND_ROUGHNESS
             )
-
-    def is_mostly_noise(self, offsets: Ints, sizes: Ints) -> bool:
-        """Whether the chunks are no sound in the reference's form, but another form or codec."""
-        step = len(offsets) // _CHUNKS_JUDGED + 1
-        noisy = list(map(self._is_noise, offsets[::step].tolist(), sizes[::step].tolist()))
-        return 2 * sum(noisy) > len(noisy)
 
 
 def _layouts(reference: Reference, audio: Track) -> list[_Layout]:
@@ -150,7 +146,7 @@ def _layouts(reference: Reference, audio: Track) -> list[_Layout]:
             if size
         ]
     chunks.sort()
-    layouts, start, runs = [], chunks[0][0], list[tuple[int, int]]()
+    layouts, start, runs = list[_Layout](), chunks[0][0], list[tuple[int, int]]()
     for offset, size, owner in [*chunks, (sum(chunks[-1][:2]), 0, reference.video.id)]:
         if owner == reference.video.id:
             if offset > start or not layouts:

@@ -1,17 +1,19 @@
 """Recognising a picture of H.264 or HEVC at a place in the media: its units, their lengths and its header."""
 
-import copy
+import itertools
+import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
 from sampletables.bitstream.bits import BitsError
-from sampletables.bitstream.nal import ParameterSets
+from sampletables.bitstream.nal import START_CODE, ParameterSets
 from sampletables.mp4.recovery.body import Window
 from sampletables.mp4.recovery.reference import Reference, first_packets
+from sampletables.mp4.reframing import units_in
 
-_HEAD_BYTES = 1024
+_HEAD_BYTES = 2048
 _MOST_UNIT_BYTES, _MOST_LEADING_UNITS = 64 << 20, 64
 # Emulation prevention keeps three zeros out of a unit. Some encoders slip, but a long run is unwritten space.
 _FORBIDDEN, _UNWRITTEN = bytes(3), bytes(32)
@@ -22,6 +24,8 @@ class _Role(Enum):
     #: It comes before a picture's slices, and so ends the picture before.
     LEADING = auto()
     TRAILING = auto()
+    #: Some phones put a whole picture of H.264 inside one unit, behind start codes.
+    WRAPPER = auto()
 
 
 def _h264_roles() -> dict[bytes, _Role]:
@@ -52,9 +56,11 @@ class Picture:
     slices: int = 0
     #: Whether it holds bytes that no unit should.
     is_odd: bool = False
-    #: Whether it runs past the end, or into unwritten space.
-    is_broken: bool = False
-    _first: bytes = field(default=b"", repr=False)
+    #: Whether it runs past the end, and whether into unwritten space.
+    is_cut: bool = False
+    is_unwritten: bool = False
+    #: The unit header of its first slice.
+    first_header: bytes = b""
 
 
 class PictureFinder:
@@ -64,8 +70,10 @@ class PictureFinder:
         self._header_bytes, self._roles = (1, _h264_roles()) if self._is_h264 else (2, _hevc_roles())
         #: Whether this device's units are free of each of the runs of zeros.
         self._is_clean = dict.fromkeys((_FORBIDDEN, _UNWRITTEN), True)
-        for packet in first_packets(reference.video):
-            self._learn(packet)
+        slices = {self._learn(packet) for packet in first_packets(reference.video)}
+        # Quiet PCM can pass for one more slice, so there the device's number is held to, if it has one.
+        has_pcm = reference.audio is not None and reference.audio.description.is_pcm
+        self._most_slices = max(*slices, 1) if has_pcm and len(slices) == 1 else math.inf
         #: The parameter sets in force. The scan moves them on when it takes a picture.
         self.sets = ParameterSets()
         for unit in syntax.configured_units:
@@ -73,13 +81,15 @@ class PictureFinder:
         #: A pattern for where a picture may start among other bytes.
         self.start = self._start_pattern()
 
-    def _learn(self, packet: memoryview) -> None:
-        """Take note of units that no standard stream has, such as Dolby Vision's or a second view's."""
-        role = _Role.LEADING
+    def _learn(self, packet: memoryview) -> int:
+        """Take note of unusual units, such as Dolby Vision's or a second view's. Returns the slices."""
+        role, slices = _Role.LEADING, 0
         for unit in map(bytes, self._syntax.units(packet)):
             header = unit[: self._header_bytes]
             if self._roles.get(header) is _Role.SLICE:
-                role = _Role.TRAILING
+                role, slices = _Role.TRAILING, slices + 1
+            elif self._is_h264 and header not in self._roles and START_CODE.search(unit):
+                self._roles |= {bytes([priority << 5 | unit[0] & 31]): _Role.WRAPPER for priority in range(4)}
             elif not self._is_h264 and self._syntax.kind_of(unit) < 0:
                 layer = (unit[0] & 1, unit[1] & ~7)
                 self._roles |= {
@@ -90,20 +100,21 @@ class PictureFinder:
             self._roles.setdefault(header, role)
             for zeros in self._is_clean:
                 self._is_clean[zeros] &= zeros not in unit
+        return slices
 
     def _start_pattern(self) -> bytes:
-        def headers(role: _Role) -> bytes:
-            firsts = {header[0] for header, found in self._roles.items() if found is role}
+        def headers(*roles: _Role) -> bytes:
+            firsts = {header[0] for header, found in self._roles.items() if found in roles}
             return b"[%b]" % re.escape(bytes(sorted(firsts))) + rb"[\1-\7]" * (not self._is_h264)
 
         size = self._syntax.length_size
         # The top bit after a slice's header says that it is its picture's first.
-        unit = rb"(?:%b[\x80-\xff]|%b)" % (headers(_Role.SLICE), headers(_Role.LEADING))
+        unit = rb"(?:%b[\x80-\xff]|%b)" % (headers(_Role.SLICE), headers(_Role.LEADING, _Role.WRAPPER))
         return (rb"\0" if size == 4 else b".") + rb"(?=.{%d}%b)" % (size - 1, unit)
 
     def at(self, window: Window, start: int) -> Picture | None:
         picture, size = Picture(start, start, self.sets), self._syntax.length_size
-        for count in range(2**31):
+        for count in itertools.count():
             at = picture.stop + size
             head = window.read(picture.stop, size + _HEAD_BYTES)
             length = int.from_bytes(head[:size])
@@ -114,28 +125,35 @@ class PictureFinder:
             if picture.header is None and count > _MOST_LEADING_UNITS:
                 return None
             if at + length > window.stop:
-                picture.is_broken = True
+                picture.is_cut = True
                 break
             if self._is_clean[_FORBIDDEN] and window.holds(_FORBIDDEN, at, at + length):
                 if count and role is not _Role.SLICE and picture.header is not None:
                     break  # More likely it is the start of quiet PCM.
                 picture.is_odd = True
             if picture.is_odd or not self._is_clean[_FORBIDDEN]:
-                picture.is_broken |= self._is_clean[_UNWRITTEN] and window.holds(_UNWRITTEN, at, at + length)
+                picture.is_unwritten |= self._is_clean[_UNWRITTEN] and window.holds(
+                    _UNWRITTEN, at, at + length
+                )
             picture.stop = at + length
-        return picture if picture.header is not None or picture.is_broken else None
+            # No unit ends in a zero, so this one ends in unwritten space.
+            picture.is_unwritten |= (
+                self._is_clean[_FORBIDDEN] and window.read(picture.stop - 1, 32) == _UNWRITTEN
+            )
+        return picture if picture.header is not None or picture.is_cut else None
 
     def _belongs(self, picture: Picture, role: _Role, unit: bytes, length: int) -> bool:
         """Whether the unit goes on with the picture. If so, the picture takes note of it."""
         try:
             if role is _Role.SLICE:
                 return self._takes_slice(picture, unit)
+            if role is _Role.WRAPPER:
+                slices = (each for each in units_in(unit) if self._roles.get(each[:1]) is _Role.SLICE)
+                return self._takes_slice(picture, next(slices, b""))
             if role is _Role.TRAILING:
                 return picture.stop > picture.start and self._may_trail(unit, length)
             if picture.header is None and self._syntax.kind_of(unit) in self._syntax.PARAMETER_SETS:
-                picture.sets = ParameterSets(
-                    copy.copy(picture.sets.sequences), copy.copy(picture.sets.pictures)
-                )
+                picture.sets = ParameterSets(dict(picture.sets.sequences), dict(picture.sets.pictures))
                 self._syntax.note_set(unit, picture.sets)
         except (BitsError, KeyError, IndexError):
             return False
@@ -151,11 +169,11 @@ class PictureFinder:
 
     def _takes_slice(self, picture: Picture, unit: bytes) -> bool:
         is_first = unit[self._header_bytes] >= 0x80
-        if is_first != (picture.header is None):
+        if is_first != (picture.header is None) or picture.slices == self._most_slices:
             return False
         if is_first:
             picture.header = self._syntax.slice_header(unit, picture.sets)
-            picture._first = unit[: self._header_bytes]
+            picture.first_header = unit[: self._header_bytes]
         elif self._is_h264:
             later, first = self._syntax.slice_header(unit, picture.sets), picture.header
             if (later.frame_number, later.order, later.is_idr) != (
@@ -164,7 +182,7 @@ class PictureFinder:
                 first.is_idr,
             ):
                 return False
-        elif not unit.startswith(picture._first):
+        elif not unit.startswith(picture.first_header):
             return False
         picture.slices += 1
         return True

@@ -19,8 +19,12 @@ COMMON_RATES = (
     *(Fraction(1000 * rate, 1001) for rate in (15, 24, 30, 48, 60, 120, 240)),
 )
 _SAMPLES_READ = 100
-# An edit that hides more sound, or tracks that start further apart, come from editing and not from the device.
+# An edit that hides more sound, or tracks that start further apart, come from editing, not the device.
 _MOST_PRIMING, _MOST_LEAD = Fraction(1, 10), Fraction(1, 2)
+
+
+class Misfit(Exception):
+    """The recording is not like the reference. The argument says how, to follow "since"."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class Reference:
             raise UnsupportedError(f"{video.place} is {video.codec}; only H.264 and HEVC can be recovered")
         if sum(track.codec == video.codec for track in media.tracks) > 1:
             raise UnsupportedError(
-                f"{media.name}: it has several tracks of {video.codec}, whose pictures could not be told apart"
+                f"{media.name}: it has several tracks of {video.codec}, which could not be told apart"
             )
         audio, sounds = media.audio, [track for track in media.tracks if track.kind == "audio"]
         return cls(media, video, syntax, audio if audio and _can_be_found(audio, sounds) else None)
@@ -54,12 +58,6 @@ class Reference:
     def others(self) -> list[Track]:
         """The tracks that are stepped over."""
         return [track for track in self.media.tracks if track not in (self.video, self.audio)]
-
-    def misfit(self, name: str, reason: str) -> UnsupportedError:
-        return UnsupportedError(
-            f"{name}: {self.media.name} does not fit as its reference, since {reason}; "
-            "record a few seconds on the same device with the same settings, and use that"
-        )
 
     def _durations(self) -> list[int]:
         """Those of whole frames. The last is often a muxer's guess."""
@@ -78,8 +76,10 @@ class Reference:
         durations, timescale = self._durations(), self.video.timescale
         if len(set(durations)) == 1 or not any(durations):
             return Fraction(timescale, max(durations[0], 1))
-        usual = durations if self.has_constant_rate else [max(sorted(durations)[len(durations) // 2], 1)]
-        rate = Fraction(timescale * len(usual), sum(usual))
+        rate = Fraction(timescale * len(durations), sum(durations))
+        typical = Fraction(timescale, max(sorted(durations)[len(durations) // 2], 1))
+        if not self.has_constant_rate and typical < rate * 3 / 2:  # A few long frames are dropped ones.
+            rate = typical
         common = min(COMMON_RATES, key=lambda common: abs(common - rate))
         return common if abs(common - rate) < rate / 50 else rate.limit_denominator(100)
 

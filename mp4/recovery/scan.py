@@ -22,7 +22,9 @@ from sampletables.source import Reader
 if TYPE_CHECKING:
     from sampletables.ffmpeg.aac_frames import AacFrames
 
-_GAPS_TRIED_AHEAD = 3
+_COMMON_GAPS = 3
+# Small numbers can pass for a short frame of AAC, such as silence has, but not for several in a row.
+_SHORT_FRAME_BYTES, _SHORT_FRAMES_IN_A_ROW = 32, 3
 _MOST_PICTURES_TRIED = 3000
 _REPORT_BYTES = 4 << 20
 
@@ -42,6 +44,15 @@ class Pictures(NamedTuple):
     follows_loss: Bools
 
 
+class Sound(NamedTuple):
+    """AAC frames or runs of PCM."""
+
+    offsets: Ints
+    sizes: Ints
+    #: The audio samples in each.
+    lengths: Ints
+
+
 class Gaps(NamedTuple):
     """The bytes that are neither pictures nor AAC."""
 
@@ -58,6 +69,7 @@ class Scan:
         self._reader, self._syntax = reader, reference.syntax
         self._finder, self._counter = PictureFinder(reference), reference.syntax.order_counter()
         self._aac = _aac_frames(reference) if with_sound else None
+        self._frame_length = reference.audio.sound.block_samples if reference.audio else 0
         starts = [self._finder.start, *([self._aac.start] if self._aac else [])]
         self._starts = re.compile(b"|".join(starts), re.DOTALL)
         self._pictures, self._frames, self._gaps = array("q"), array("q"), array("q")
@@ -80,10 +92,9 @@ class Scan:
         return Pictures(*columns[:5], *columns[5:].astype(bool))
 
     @property
-    def aac_frames(self) -> tuple[Ints, Ints]:
-        """Their offsets and sizes."""
+    def aac_frames(self) -> Sound:
         offsets, sizes = _columns(self._frames, 2)
-        return offsets, sizes
+        return Sound(offsets, sizes, np.full(len(sizes), self._frame_length))
 
     @property
     def gaps(self) -> Gaps:
@@ -91,22 +102,23 @@ class Scan:
         return Gaps(offsets, sizes, broken_at, is_tail.astype(bool))
 
     def walk(self, span: Span) -> Iterator[int]:
-        """Go through a span, and yield how far the walk has come: at each keyframe, and every few megabytes."""
+        """Go through a span, and yield the offset reached at each keyframe and every few megabytes."""
         window = Window(self._reader, span)
         at = end = reported = span.start
-        broken: int | None = None
+        broken: Picture | None = None
         while at < window.stop:
             picture, length = self._finder.at(window, at), 0
-            if picture and picture.is_broken:
+            if picture and (picture.is_cut or picture.is_unwritten):
                 if broken is None and at - end in self._gap_sizes and self._may_come_next(picture):
-                    broken = at
+                    broken = picture
             elif picture and self._is_picture(window, picture, at - end):
                 length = picture.stop - at
                 self._add_picture(window, picture)
             if not length and (length := self._aac_length(window, at, at - end)):
                 self._frames.extend((at, length))
             if length:
-                self._add_gap(end, at, broken, False)
+                # Nothing would follow a picture that was really cut.
+                self._add_gap(end, at, None if broken and broken.is_cut else broken, False)
                 at = end = at + length
                 broken = None
             else:
@@ -128,7 +140,12 @@ class Scan:
         if self._aac is None:
             return 0
         length = self._aac.length_of(window.read(at, self._aac.most_bytes), is_expected=not gap)
-        return length if length and (gap in self._gap_sizes or self._packet_at(window, at + length)) else 0
+        if not length or not gap or gap in self._common_gaps():
+            return length
+        return length if self._packet_at(window, at + length) else 0
+
+    def _common_gaps(self) -> set[int]:
+        return {0, *dict(self._gap_sizes.most_common(_COMMON_GAPS))}
 
     def _packet_follows(self, window: Window, picture: Picture) -> bool:
         """The next picture may rely on parameter sets that this one brings."""
@@ -137,15 +154,18 @@ class Scan:
         self._finder.sets = sets
         return follows
 
-    def _packet_at(self, window: Window, end: int) -> bool:
+    def _packet_at(self, window: Window, end: int, short_frames: int = 0) -> bool:
         """Whether a packet starts at `end`, or one of the commonest gaps after it."""
-        for gap in {0, *dict(self._gap_sizes.most_common(_GAPS_TRIED_AHEAD))}:
-            if end + gap == window.stop:
+        for at in (end + gap for gap in self._common_gaps()):
+            if at == window.stop:
                 return True
-            picture = self._finder.at(window, end + gap)
+            picture = self._finder.at(window, at)
             if picture and picture.header is not None and not picture.is_odd:
                 return True
-            if self._aac and self._aac.length_of(window.read(end + gap, self._aac.most_bytes), False):
+            length = self._aac.length_of(window.read(at, self._aac.most_bytes), False) if self._aac else 0
+            if length >= _SHORT_FRAME_BYTES or (length and short_frames == _SHORT_FRAMES_IN_A_ROW):
+                return True
+            if length and self._packet_at(window, at + length, short_frames + 1):
                 return True
         return False
 
@@ -153,20 +173,23 @@ class Scan:
         """This costs a GOP each time, so after a while the header is believed."""
         from sampletables.ffmpeg.pictures import first_damaged  # It loads PyAV.
 
-        first = self.num_pictures if picture.header.is_intra else self._last_keyframe
-        if first is None or self._pictures_tried + self.num_pictures - first > _MOST_PICTURES_TRIED:
+        first = self.num_pictures if self._is_keyframe(window, picture) else self._last_keyframe
+        if first is None or _is_field(picture):  # A decoder gives nothing for these, good or bad.
             return True
-        offsets, sizes = _columns(self._pictures[first * len(Pictures._fields) :], len(Pictures._fields))[:2]
-        packets = self._reader.read_ranges(
-            [*offsets.tolist(), picture.start], [*sizes.tolist(), picture.stop - picture.start]
-        )
+        if self._pictures_tried + self.num_pictures - first > _MOST_PICTURES_TRIED:
+            return True
+        width = len(Pictures._fields)
+        offsets, sizes = _columns(self._pictures[first * width :], width)[:2]
+        packets = self._reader.read_ranges(offsets.tolist(), sizes.tolist())
+        packets.append(memoryview(window.read(picture.start, picture.stop - picture.start)))
         self._pictures_tried += len(packets)
-        # A picture that is no keyframe, though intra-coded, and a lone field give nothing by themselves.
-        if len(packets) == 1 and (not self._syntax.is_keyframe(packets[0]) or _is_field(picture)):
-            return True
-        return first_damaged(self._syntax.description, packets, range(len(packets) - 1)) is None or _is_field(
-            picture
-        )
+        return first_damaged(self._syntax.description, packets, exempt=range(len(packets) - 1)) is None
+
+    def _is_keyframe(self, window: Window, picture: Picture) -> bool:
+        if not picture.header.is_intra:
+            return False
+        verdict = self._syntax.is_keyframe(window.read(picture.start, picture.stop - picture.start))
+        return bool(picture.header.is_idr if verdict is None else verdict)
 
     def _add_picture(self, window: Window, picture: Picture) -> None:
         header, size, width = picture.header, picture.stop - picture.start, len(Pictures._fields)
@@ -183,20 +206,17 @@ class Scan:
             if offset + first_size == picture.start:
                 self._pictures[1 - width] += size
                 return
-        is_keyframe = False
-        if not is_second and header.is_intra:
-            packet = window.read(picture.start, size)
-            is_keyframe = bool(self._syntax.is_keyframe(packet))
+        is_keyframe = not is_second and self._is_keyframe(window, picture)
         if is_keyframe:
             self._last_keyframe = self.num_pictures
         self._pictures.extend(
             (picture.start, size, *key, picture.slices, is_keyframe, is_second, follows_loss)
         )
 
-    def _add_gap(self, start: int, stop: int, broken: int | None, is_tail: bool) -> None:
+    def _add_gap(self, start: int, stop: int, broken: Picture | None, is_tail: bool) -> None:
         self._gap_sizes[stop - start] += 1
         if start < stop:
-            self._gaps.extend((start, stop - start, (stop if broken is None else broken) - start, is_tail))
+            self._gaps.extend((start, stop - start, (broken.start if broken else stop) - start, is_tail))
 
 
 def _is_field(picture: Picture) -> bool:

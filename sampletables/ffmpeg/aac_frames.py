@@ -1,4 +1,4 @@
-"""Finding where a raw AAC frame ends. Nothing in it says so, but the decoder refuses one that is cut short."""
+"""Finding where a raw AAC frame ends. Nothing in it says so, but the decoder refuses one that is cut."""
 
 import re
 from bisect import bisect_left
@@ -12,7 +12,7 @@ from sampletables.description import Description
 from sampletables.ffmpeg.decoders import make_packet, open_codec
 
 _MOST_BYTES_A_CHANNEL, _MOST_FILL_BYTES = 768, 512
-# A frame's first three bits name its first element. From this byte on, that is data or fill, and not a channel.
+# A frame's first three bits name its first element. From this byte on, that is data or fill, not a channel.
 _FIRST_WITHOUT_SOUND, _END = 0x80, 0xE0
 _GUESSES = 3
 
@@ -21,7 +21,7 @@ def _any_of(values: Iterable[int]) -> bytes:
     return b"[%b]" % re.escape(bytes(sorted(values)))
 
 
-# A frame ends in three set bits, and then zeros up to the byte's end. The first two may lie in the byte before.
+# A frame ends in three set bits, and then zeros to the byte's end. Two may lie in the byte before.
 _LAST_BYTE = _any_of(byte for byte in range(1, 256) if (byte | 0x300) // (byte & -byte) & 7 == 7)
 
 

@@ -123,7 +123,7 @@ def first_damaged(description: Description, packets: Sequence[Buffer], exempt: C
 
     Those in `exempt` need give no picture, and nor do those before a gradual refresh is complete.
     """
-    codec, bad, shown = _open_strictly(description), [], set()
+    codec, bad, shown = _open_strictly(description), list[int](), set[int]()
     for number, packet in enumerate([*map(make_packet, packets, range(len(packets))), None]):
         try:
             pictures = codec.decode(packet)

@@ -1,8 +1,13 @@
 """Breaking recordings as a dead battery does, and judging what comes back, by FFmpeg's reading of both."""
 
+import dataclasses
 import zlib
 
 import av
+import numpy as np
+
+import sampletables as st
+from sampletables.mp4.edits.tracks import cut_table
 
 
 def top_level(data):
@@ -24,15 +29,12 @@ def without_moov(path, share=0.9):
 
 
 def first_second(path, output):
-    """A stream copy of the first video and audio track."""
-    with av.open(str(path)) as source, av.open(str(output), "w") as copy:
-        streams = [*source.streams.video[:1], *source.streams.audio[:1]]
-        copies = {stream: copy.add_stream_from_template(stream) for stream in streams}
-        start = min((stream.start_time or 0) * stream.time_base for stream in streams)
-        for packet in source.demux(streams):
-            if packet.dts is not None and packet.dts * packet.time_base < start + 1:
-                packet.stream = copies[packet.stream]
-                copy.mux(packet)
+    """A stream copy of each track up to a second after the first picture, with the same edit list."""
+    media, tracks = st.open(path), []
+    for track in media.tracks:
+        count = int(track.table.samples_at(np.array([(1 + int(media.video.start)) * track.timescale]))[0]) + 1
+        tracks.append(dataclasses.replace(track, table=cut_table(track, 0, min(count, len(track.table)))))
+    st.mp4.write(output, dataclasses.replace(media, tracks=[each for each in tracks if len(each.table)]))
     return output
 
 
