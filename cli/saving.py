@@ -2,9 +2,10 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,7 +16,12 @@ from sampletables.errors import UnsupportedError, printable
 from sampletables.formats import Format, format_of
 from sampletables.media import Media
 from sampletables.mp4.conversion import as_mp4
+from sampletables.stores.locations import as_location, is_shard
 from sampletables.wav.conversion import as_wav
+
+if TYPE_CHECKING:
+    from sampletables.pipeline.jobs.jobs import Jobs
+    from sampletables.pipeline.jobs.rewrite_job import Rewritten
 
 
 @contextmanager
@@ -32,6 +38,22 @@ def refuse_existing(output: str, force: bool) -> None:
     """Fail before any long work, and not only when the output is about to appear."""
     if os.path.exists(output) and not force:
         raise FileExistsError(errno.EEXIST, "File exists", output)
+
+
+def refuse_input(output: str, *inputs: str) -> None:
+    """For a command that guesses: its inputs must remain for another try."""
+    with usage_errors():
+        for path in filter(os.path.exists, inputs):
+            if os.path.exists(output) and os.path.samefile(path, output):
+                raise ValueError(f"{output}: is an input, which is never replaced; name another file")
+
+
+def refuse_cluster(source: str, cluster: dict[str, Any]) -> None:
+    with usage_errors():
+        if given := [name for name, value in cluster.items() if value is not None]:
+            raise ValueError(
+                f"{as_location(source)}: is one file, so --{given[0].replace('_', '-')} does not apply"
+            )
 
 
 def format_for(media: Media, output: str) -> Format:
@@ -68,12 +90,39 @@ def _refuse_misnamed(media: Media, output: str, format: str) -> None:
     raise ValueError(f"{output}: {can}, and convert the result with FFmpeg")
 
 
-def save(media: Media, output: str, force: bool, **layout: Any) -> None:
-    """Write `media` in its own format, then print what the edits noted."""
+def store(media: Media, output: str, force: bool, **layout: Any) -> None:
+    """Write `media` in its own format."""
     write = format_of(media).require("write", media.name)
     with usage_errors():
         _refuse_misnamed(media, output, media.format)
         with progress_bar(f"Writing {os.path.basename(output)}") as progress:
             write(output, media, overwrite=force, progress=progress, **layout)
+
+
+def save(media: Media, output: str, force: bool, **layout: Any) -> None:
+    """Write `media`, then print what the edits noted."""
+    store(media, output, force, **layout)
     for note in media.notes:
         echo(note)
+
+
+def write_all(
+    label: str, folder: str, cluster: dict[str, Any], run: "Callable[[Jobs], list[Rewritten] | None]"
+) -> None:
+    """Run a job that writes a folder of files. Print what it says of each, and the totals."""
+    from sampletables.cli.cluster import open_jobs, thread_pool  # One file must not pay for its imports.
+
+    if is_shard(folder):
+        raise click.UsageError("OUT is the folder for the rewritten files and shards, not a shard's name")
+    with open_jobs(label, thread_pool, **cluster) as jobs, usage_errors():
+        results = run(jobs)
+    if results is None:
+        return
+    counts = Counter(result.status for result in results)
+    for result in results:
+        if result.reason:
+            click.echo(printable(f"{result.file}: {result.reason}"), err=True)
+    kept = f"{counts['kept']:,} kept" + " (there already; --force replaces them)" * bool(counts["kept"])
+    echo(f"{folder}: {counts['written']:,} written, {kept}, {counts['failed']:,} failed")
+    if counts["failed"]:
+        raise click.exceptions.Exit(1)

@@ -13,6 +13,7 @@ from sampletables.mp4.mendable import with_true_remedies
 from sampletables.mp4.moov_builder import UNKNOWN_DURATIONS, header_seconds
 from sampletables.mp4.top_level import scan_top_level
 from sampletables.mp4.trak import table_end_ticks
+from sampletables.mp4.unwritten import written_bytes
 from sampletables.rows import Ints
 from sampletables.survey import is_misordered, survey
 from sampletables.track import Track
@@ -25,7 +26,7 @@ def check_tables(media: Media) -> list[Problem]:
     """What is wrong beyond `media.problems`. No packet is decoded."""
     problems = [problem for track in media.tracks for problem in _check_track(track)]
     if media.tracks and not movie_boxes(media).edited and media.container is not None:
-        problems += [*check_header_durations(media), *_check_placement(media)]
+        problems += [*check_header_durations(media), *_check_placement(media), *_check_written(media)]
     return list(with_true_remedies(problems, media.tracks, media.metadata))
 
 
@@ -78,6 +79,12 @@ def _fair_durations(track: Track) -> list[Fraction]:
     stored = Fraction(table_end_ticks(track.table, track.kind), track.timescale)
     summed = Fraction(track.table.end_dts, track.timescale)
     return [header_seconds(track), track.duration, stored, track.start + stored, summed]
+
+
+def _check_written(media: Media) -> Iterator[Problem]:
+    if (start := written_bytes(media)) is not None:
+        message = "the file holds only zeros from here on, where its tables list samples"
+        yield Problem("zero-filled", f"byte {start}", message, True)
 
 
 def _check_placement(media: Media) -> Iterator[Problem]:

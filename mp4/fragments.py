@@ -112,7 +112,13 @@ class Fragments:
         return data_end
 
     def extend(
-        self, table: SampleTable, track_id: int, kind: str, source: Source, problems: list[Problem]
+        self,
+        table: SampleTable,
+        track_id: int,
+        kind: str,
+        timescale: int,
+        source: Source,
+        problems: list[Problem],
     ) -> SampleTable:
         """`table`, followed by the track's samples from every fragment."""
         track = self._tracks.get(track_id)
@@ -137,7 +143,9 @@ class Fragments:
             if max(abs(ticks) for _, ticks in track.times) > _MAX_TICKS:
                 raise MalformedError(f"{place}: a fragment's time is past 2**60 ticks")
             samples, times = np.array(track.times).T
-            rows, start_dts, restarts = _apply_times(rows, samples + len(table), times)
+            rows, start_dts, restarts, gaps = _apply_times(rows, samples + len(table), times)
+            if kind in ("video", "audio"):
+                problems += _holes(gaps, rows, timescale, track_id)
             if restarts:
                 message = f"time runs backwards at {restarts} fragments, which are taken to follow on"
                 problems.append(Problem("fragment-time", f"track {track_id}", message, True))
@@ -208,19 +216,36 @@ def _rows_of(track: _TrackRuns, not_sync: int, stays_unexpanded: bool) -> Rows:
     )
 
 
-def _apply_times(rows: Rows, samples: Ints, times: Ints) -> tuple[Rows, int, int]:
-    """Stretch the sample before each fragment to meet its stated time; count those that cannot."""
+def _apply_times(rows: Rows, samples: Ints, times: Ints) -> tuple[Rows, int, int, Ints]:
+    """Stretch the sample before each fragment to meet its stated time; count those that cannot.
+
+    It also returns a column of the times that were not met, and one of the ticks that each came late.
+    """
     natural = starts_of(rows.times_count(rows.durations))
     shifts = times - natural[starts_of(rows.sample_counts()).searchsorted(samples)]
     start_dts = int(shifts[0]) if samples[0] == 0 else 0
     steps = np.diff(shifts, prepend=start_dts)
-    samples, steps = samples[steps != 0], steps[steps != 0]
+    samples, times, steps = samples[steps != 0], times[steps != 0], steps[steps != 0]
     rows = rows.split(samples - 1)
     before = starts_of(rows.sample_counts()).searchsorted(samples - 1)
     durations = rows.durations.copy()
     possible = durations[before] + steps >= 0
     durations[before[possible]] += steps[possible]
-    return rows._replace(durations=durations), start_dts, int((~possible).sum())
+    return rows._replace(durations=durations), start_dts, int((~possible).sum()), np.stack([times, steps])
+
+
+def _holes(gaps: Ints, rows: Rows, timescale: int, track_id: int) -> list[Problem]:
+    """A writer only guesses how long a fragment's last sample lasts, so a short gap is no fault."""
+    times, lengths = (
+        gaps[:, gaps[1] >= max(2 * np.median(rows.durations), timescale / 10)] if gaps.size else gaps
+    )
+    if not len(times):
+        return []
+    where = f"{(times[0] - lengths[0]) / timescale:g} s to {times[0] / timescale:g} s"
+    more = f", and at {len(times) - 1} later places" * (len(times) > 1)
+    return [
+        Problem("fragment-gap", f"track {track_id}", f"no fragment holds {where}{more}; some may be missing")
+    ]
 
 
 def _join_side_boxes(table: SampleTable, track: _TrackRuns, place: str) -> tuple[bytes, ...]:

@@ -3,16 +3,18 @@
 A movie or a track that came from no file gets default ones.
 """
 
-from typing import NamedTuple
+import dataclasses
+from typing import Any, NamedTuple
 
 from sampletables.description import Orientation
 from sampletables.errors import UnsupportedError
 from sampletables.media import Media
-from sampletables.mp4.boxes import Kept, body_of, build_fields, code, full_box
+from sampletables.mp4.boxes import Kept, body_of, build_fields, code, full_box, parse_fields
 from sampletables.track import Track
 
 _ONE = 1 << 16
 _ENABLED_AND_IN_MOVIE = 3
+_REST_OF_TKHD_BYTES = 60
 _HANDLERS = {"video": b"vide", "audio": b"soun", "subtitle": b"sbtl"}
 _MEDIA_HEADERS = {"video": (b"vmhd", b"\0\0\0\1" + bytes(8)), "audio": (b"smhd", bytes(8))}
 SELF_CONTAINED = full_box(b"dref", 0, 0, (1).to_bytes(4), full_box(b"url ", 0, 1))
@@ -62,7 +64,7 @@ def default_tkhd(kind: str, width: int, height: int, orientation: Orientation) -
     return b"tkhd", first + build_fields(
         "rest of tkhd",
         volume=256 if kind == "audio" else 0,
-        matrix=_matrix(width, height, orientation),
+        matrix=matrix_for(width, height, orientation),
         width=width * _ONE,
         height=height * _ONE,
     )
@@ -93,12 +95,26 @@ def track_boxes(track: Track) -> TrackBoxes:
     )
 
 
+def tkhd_fields(track: Track) -> dict[str, Any]:
+    """Those after its duration, such as the matrix and the size."""
+    _, rest = parse_fields("tkhd", body_of(track_boxes(track).trak, b"tkhd"))
+    return parse_fields("rest of tkhd", rest.ljust(_REST_OF_TKHD_BYTES, b"\0"))[0]
+
+
+def with_tkhd(track: Track, **changes: Any) -> Track:
+    """The track with some of `tkhd_fields` changed."""
+    boxes = track_boxes(track)
+    first = build_fields("tkhd", **parse_fields("tkhd", body_of(boxes.trak, b"tkhd"))[0])
+    tkhd = first + build_fields("rest of tkhd", **tkhd_fields(track) | changes)
+    return dataclasses.replace(track, container=boxes._replace(trak=with_first(boxes.trak, (b"tkhd", tkhd))))
+
+
 def is_untimed(track: Track) -> bool:
     """Whether it is data whose samples all last no time, such as the index that a GoPro recovers files by."""
     return track.kind == "data" and len(track.table) > 0 and track.table.end_dts == track.table.start_dts
 
 
-def _matrix(width: int, height: int, orientation: Orientation) -> list[int]:
+def matrix_for(width: int, height: int, orientation: Orientation) -> list[int]:
     """It turns the picture as the track's orientation says, and moves its corner back to the origin."""
     transpose, flip_x, flip_y = orientation
     x_sign, y_sign = -1 if flip_x else 1, -1 if flip_y else 1

@@ -6,7 +6,7 @@ from sampletables.errors import MalformedError, Problem
 from sampletables.limits import Limits
 from sampletables.media import Metadata
 from sampletables.mp4.boxes import TYPE, Place, code, read_header
-from sampletables.source import Reader
+from sampletables.source import Reader, start_of_zeros
 
 #: The id, among a file's metadata, of bytes at its end that are no box. Phones keep their own data there.
 TRAILER = "trailing bytes"
@@ -115,6 +115,11 @@ def _note_leftover(found: TopLevel, reader: Reader, kind: bytes, at: int, size: 
         found.problems.append(
             Problem("truncated", f"byte {at}", "the file ends inside a fragment's header", True)
         )
+    elif found.moofs and start_of_zeros(reader, source.size) <= at + 7:
+        # A recording was killed after its file had grown. A header with no media after it may be cut too.
+        if not found.mdats or found.moofs[-1][0] > found.mdats[-1][1]:
+            at = found.moofs.pop()[0]
+        found.problems.append(Problem("zero-filled", f"byte {at}", "the file ends in unwritten zeros", True))
     elif found.moofs and kind not in _NOT_KEPT and b"moof" in reader.read(at, min(room, 4 << 20)):
         message = "the boxes break off here, and the fragments that follow are not read"
         found.problems.append(Problem("unreadable-fragments", f"byte {at}", message))

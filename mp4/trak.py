@@ -86,7 +86,7 @@ def parse_trak(trak: Children, movie: Movie, number: int) -> Track:
         movie.report("track-header", mdia.place, "mdhd has a timescale of 0")
     edits = _parse_edits(trak, movie)
     if movie.fragments is not None:
-        table = movie.fragments.extend(table, track_id, kind, movie.reader.source, movie.problems)
+        table = movie.fragments.extend(table, track_id, kind, timescale, movie.reader.source, movie.problems)
     if movie.fragments is not None or not movie.timescale:
         edits = _open_ended(edits, table, timescale, kind)
     if kind in ("video", "audio"):

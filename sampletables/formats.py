@@ -5,8 +5,9 @@ into a `Media`, and add its record to `FORMATS`.
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Any
 
 from sampletables import mp4, wav
@@ -17,10 +18,12 @@ from sampletables.containers.mp3 import read_mp3
 from sampletables.errors import Problem, UnsupportedError
 from sampletables.limits import Limits
 from sampletables.media import Media
+from sampletables.mp4 import facts as mp4_facts
 from sampletables.mp4.checks import check_bitstream, check_tables
 from sampletables.mp4.reader import list_boxes, looks_like_mp4, read_mp4
 from sampletables.source import Reader
 from sampletables.track import Track
+from sampletables.wav import facts as wav_facts
 from sampletables.wav.reader import list_chunks, looks_like_wav, read_wav
 
 # The abilities that a command cannot do without, as they end the sentence "These files cannot be ...".
@@ -58,15 +61,22 @@ class Format:
     #: What a deep `verify` finds in a video track's packets, before it decodes them.
     check_video: Callable[[Track], Iterable[Problem]] | None = None
 
+    #: What `info` shows beside the tracks, by name.
+    facts: Callable[[Media], dict[str, Any]] | None = None
+    #: The start and the title of each chapter.
+    chapters: Callable[[Media], list[tuple[Fraction, str]]] | None = None
+
     #: These take the arguments of `wav.write`, `wav.trim`, `wav.concat`, `wav.repair` and `mp4.retime`.
     write: Callable[..., None] | None = None
     trim: Callable[..., Media] | None = None
-    join: Callable[[Sequence[Media]], Media] | None = None
+    join: Callable[..., Media] | None = None
     repair: Callable[[Media], Media] | None = None
     retime: Callable[..., Media] | None = None
     #: As `mp4.select_tracks`. The writer of its result also takes the layout options of `mp4.write`.
     select_tracks: Callable[..., Media] | None = None
 
+    #: Whether `trim` and `join` make edit lists, and so also take `portable`.
+    has_edit_lists: bool = False
     #: Whether a file's tables cost so much to find that an index should keep them.
     worth_keeping: Callable[[Media], bool] | None = None
     #: Further suffixes that an output may have, though a scan does not take them.
@@ -98,6 +108,7 @@ def _read_only(name: str, suffixes: str, signature: bytes, **fields: Any) -> For
         "read": read_demuxed,
         "worth_keeping": lambda media: True,
         # These make MP4 of it.
+        "has_edit_lists": True,
         "write": mp4.write,
         "trim": mp4.trim,
         "join": mp4.concat,
@@ -130,6 +141,9 @@ FORMATS: tuple[Format, ...] = (
         tree=list_boxes,
         check=check_tables,
         check_video=check_bitstream,
+        facts=mp4_facts.facts_of,
+        chapters=mp4_facts.chapters,
+        has_edit_lists=True,
         write=mp4.write,
         trim=mp4.trim,
         join=mp4.concat,
@@ -144,6 +158,8 @@ FORMATS: tuple[Format, ...] = (
         recognises=looks_like_wav,
         read=read_wav,
         tree=list_chunks,
+        facts=wav_facts.facts_of,
+        chapters=wav_facts.cue_points,
         write=wav.write,
         trim=wav.trim,
         join=wav.concat,

@@ -11,6 +11,7 @@ from sampletables.cli.corpus_options import formats_option, path_option, root_op
 from sampletables.cli.corpus_summary import corpus_summary, is_corpus, print_corpus_summary
 from sampletables.cli.output import echo, print_table, report_error
 from sampletables.cli.parameters import json_option
+from sampletables.formats import format_of
 
 _HEADER = ("track", "kind", "codec", "format", "presented", "stored", "start", "duration", "notes")
 
@@ -54,6 +55,7 @@ def command(sources: tuple[str, ...], as_json: bool, by: str | None, **scanning:
 
 
 def describe(media: st.Media) -> dict[str, Any]:
+    own_facts = format_of(media).facts
     return {
         "file": media.name,
         "format": media.format,
@@ -62,6 +64,7 @@ def describe(media: st.Media) -> dict[str, Any]:
         "metadata": [{"id": item.id, "size": item.size} for item in media.metadata],
         "problems": [dataclasses.asdict(problem) for problem in media.problems],
         "notes": list(media.notes),
+        **(own_facts(media) if own_facts else {}),
     }
 
 
@@ -90,6 +93,17 @@ def _print(facts: dict[str, Any]) -> None:
     print_table(_HEADER, map(_row, facts["tracks"]), right=("presented", "stored", "start", "duration"))
     if facts["metadata"]:
         echo("metadata: " + ", ".join(dict.fromkeys(item["id"] for item in facts["metadata"])))
+    for name in ("created", "timecode"):
+        if facts.get(name):
+            echo(f"{name}: {facts[name]}")
+    for name, value in (facts.get("bext") or {}).items():
+        if value != "":
+            echo(f"bext {name.replace('_', ' ')}: {'; '.join(str(value).splitlines())}")
+    for name in ("chapter", "cue"):
+        for number, mark in enumerate(facts.get(f"{name}s", ()), 1):
+            echo(
+                f"{name} {number} at {mark['start']:.3f} s" + (f": {mark['title']}" if mark["title"] else "")
+            )
     for problem in facts["problems"]:
         remedy = '; try "sampletables repair"' if problem["repairable"] else ""
         echo(f"problem: {problem['place']}: {problem['message']}{remedy}")

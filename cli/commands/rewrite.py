@@ -1,6 +1,5 @@
 """`sampletables rewrite`: store a file, or each of many, again with new tables and the same samples."""
 
-from collections import Counter
 from fractions import Fraction
 from typing import Any
 
@@ -10,10 +9,9 @@ import sampletables as st
 from sampletables.cli.corpus_summary import is_corpus
 from sampletables.cli.output import echo
 from sampletables.cli.parameters import TIME, cluster_options, force_option, input_argument, output_option
-from sampletables.cli.saving import converted, save, usage_errors
-from sampletables.errors import printable
+from sampletables.cli.saving import converted, refuse_cluster, save, usage_errors, write_all
 from sampletables.formats import format_of
-from sampletables.stores.locations import is_shard
+from sampletables.mp4.edits.portable import notes_on_fragmenting
 
 
 @click.command()
@@ -28,6 +26,12 @@ from sampletables.stores.locations import is_shard
 @click.option("--keep", type=int, multiple=True, metavar="ID", help="Keep only this track. May be repeated.")
 @click.option("--drop", type=int, multiple=True, metavar="ID", help="Leave this track out. May be repeated.")
 @click.option("--co64", is_flag=True, help="Write 64-bit chunk offsets even where 32 bits would do.")
+@click.option(
+    "--rotate", type=int, default=0, metavar="DEGREES", help="Turn the picture clockwise by 90, 180 or 270."
+)
+@click.option(
+    "--drop-location", is_flag=True, help="Remove GPS from the metadata, and name tracks that hold it."
+)
 @force_option
 @cluster_options
 def command(
@@ -38,6 +42,8 @@ def command(
     keep: tuple[int, ...],
     drop: tuple[int, ...],
     co64: bool,
+    rotate: int,
+    drop_location: bool,
     force: bool,
     **cluster: Any,
 ) -> None:
@@ -49,42 +55,46 @@ def command(
     each file at its own path, ending in .mp4 if it was converted. An output that is there already is kept,
     unless you pass --force.
     """
-    layout = {"fragment_seconds": fragment, "interleave_seconds": interleave, "force_co64": co64}
+    layout: dict[str, Any] = {
+        "fragment_seconds": fragment,
+        "interleave_seconds": interleave,
+        "force_co64": co64,
+    }
     if is_corpus(source):
-        return _rewrite_all(source, output, cluster, keep=keep or None, drop=drop, overwrite=force, **layout)
+        options = {
+            "keep": keep or None,
+            "drop": drop,
+            "rotate": rotate,
+            "drop_location": drop_location,
+            **layout,
+        }
+        return write_all(
+            "Rewriting",
+            output,
+            cluster,
+            lambda jobs: jobs.rewrite(source, output, overwrite=force, **options),
+        )
     media = st.open(source)
+    refuse_cluster(source, cluster)
     with usage_errors():
-        if given := [name for name, value in cluster.items() if value is not None]:
-            raise ValueError(f"{media.name}: is one file, so --{given[0].replace('_', '-')} does not apply")
         format = format_of(media)
         if format.select_tracks is None:
+            kind = format.name.upper()
             if format.write and (fragment or interleave or keep or drop or co64):
-                kind = format.name.upper()
                 raise ValueError(f"{media.name}: a {kind} file has no tracks, chunks or fragments to arrange")
+            if rotate or drop_location:
+                raise ValueError(f"{media.name}: --rotate and --drop-location do not apply to a {kind} file")
             return save(media, output, force)
         media = format.select_tracks(media, keep=keep or None, drop=drop)
         media = converted(media, output)
         if media.format == "wav":
-            if fragment or interleave or co64:
-                raise ValueError(f"{output}: a WAV file has no chunks or fragments to arrange")
-            layout = {}
+            if fragment or interleave or co64 or rotate:
+                raise ValueError(
+                    f"{output}: a WAV file has no picture, and no chunks or fragments to arrange"
+                )
+            return save(media, output, force)
+        media = st.mp4.rotate(media, rotate) if rotate else media
+        media = st.mp4.drop_location(media) if drop_location else media
     save(media, output, force, **layout)
-
-
-def _rewrite_all(source: str, folder: str, cluster: dict[str, Any], **options: Any) -> None:
-    from sampletables.cli.cluster import open_jobs, thread_pool  # One file must not pay for its imports.
-
-    if is_shard(folder):
-        raise click.UsageError("OUT is the folder for the rewritten files and shards, not a shard's name")
-    with open_jobs("Rewriting", thread_pool, **cluster) as jobs, usage_errors():
-        results = jobs.rewrite(source, folder, **options)
-    if results is None:
-        return
-    counts = Counter(result.status for result in results)
-    for result in results:
-        if result.reason:
-            click.echo(printable(f"{result.file}: {result.reason}"), err=True)
-    kept = f"{counts['kept']:,} kept" + " (there already; --force replaces them)" * bool(counts["kept"])
-    echo(f"{folder}: {counts['written']:,} written, {kept}, {counts['failed']:,} failed")
-    if counts["failed"]:
-        raise click.exceptions.Exit(1)
+    for note in notes_on_fragmenting(media) if fragment else []:
+        echo(note)

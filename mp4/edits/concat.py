@@ -20,7 +20,7 @@ from sampletables.mp4.edits.levelling import with_level_edits
 from sampletables.mp4.edits.portable import on_whole_frames, portable_track, with_note_on_players
 from sampletables.mp4.edits.tracks import editable_tracks, revised, scaled, with_edit_list, with_packet
 from sampletables.mp4.entries import video_boxes
-from sampletables.mp4.kept import movie_boxes, track_boxes
+from sampletables.mp4.kept import track_boxes
 from sampletables.packet_layout import packets_of
 from sampletables.rows import Rows, join_rows
 from sampletables.timeline import ZERO, EditSegment, to_units
@@ -72,7 +72,7 @@ def concat(parts: Iterable[Media], *, portable: bool = False) -> Media:
             for track, origin, part in zip(family, origins, parts, strict=True)
         ]
         joined.append((portable_track if portable else _join)(cuts, times, said))
-    said += [note for part in parts[1:] if movie_boxes(part).converted for note in part.notes]
+    said += [note for part in parts[1:] for note in part.notes]
     news = [note for note in dict.fromkeys(said) if note not in parts[0].notes]
     media = with_note_on_players(revised(parts[0], joined, *news, problems=()))
     chapters = [

@@ -12,6 +12,8 @@ from sampletables.mp4.checks import check_header_durations, check_tables
 from sampletables.mp4.edits.retime import in_order
 from sampletables.mp4.edits.tracks import cut_table, revised, with_edit_list
 from sampletables.mp4.reader import LOST_TRACK
+from sampletables.mp4.top_level import TRAILER
+from sampletables.mp4.unwritten import written_bytes
 from sampletables.packet_layout import packets_of
 from sampletables.rows import Ints
 from sampletables.survey import is_misordered, survey
@@ -36,28 +38,40 @@ def repair(media: Media) -> Media:
     found = [*media.problems, *check_tables(media)]
     notes = [f"{problem}; corrected" for problem in check_header_durations(media)]
     notes += filter(None, map(_note_on, media.problems))
+    zeros = written_bytes(media) if any(problem.code == "zero-filled" for problem in found) else None
     tracks = []
     for track in media.tracks:
         mended = track
-        for mended, note in _mend(track):  # noqa: B007 (the last step's track is the result)
+        for mended, note in _mend(track, zeros):  # noqa: B007 (the last step's track is the result)
             notes.append(f"track {track.id}: {note}")
         tracks.append(mended)
+    if any(problem.code == "zero-filled" for problem in found):
+        media = dataclasses.replace(
+            media, metadata=tuple(item for item in media.metadata if item.id != TRAILER)
+        )
     return revised(media, tracks, *notes, problems=[problem for problem in found if not problem.repairable])
 
 
 def _note_on(problem: Problem) -> str | None:
     """What became of a fault that was found on opening. None if another note tells, or nothing did."""
-    if problem.code == "unreadable-box" or (problem.code == "truncated" and problem.place.startswith("byte")):
+    if problem.code in ("unreadable-box", "zero-filled") or (
+        problem.code == "truncated" and problem.place.startswith("byte")
+    ):
         return f"{problem}; left that out"
     if problem.repairable and problem.code not in ("truncated", LOST_TRACK):
         return f"{problem}; made to agree"
     return None
 
 
-def _mend(track: Track) -> Iterator[tuple[Track, str]]:
-    if missing := len(track.table) - track.num_available:
-        track = with_edit_list(track, cut_table(track, 0, track.num_available), track.segments)
-        yield track, f"dropped {missing} samples that lay past the end of the file; {len(track.table)} remain"
+def _mend(track: Track, zeros: int | None) -> Iterator[tuple[Track, str]]:
+    """`zeros` is where the file's unwritten end starts, if it has one."""
+    there = track.num_available if zeros is None else track.table.count_within(zeros)
+    if missing := len(track.table) - there:
+        track = with_edit_list(track, cut_table(track, 0, there), track.segments)
+        if zeros is not None:  # The edits were clipped only to the file's end.
+            track = with_edit_list(track, track.table, track.segments)
+        where = "lay past the end of the file" if zeros is None else "were never written, and only zeros"
+        yield track, f"dropped {missing} samples that {where}; {len(track.table)} remain"
     if track.kind == "audio" and _has_false_durations(track):
         yield _with_true_durations(track), "rebuilt stts from the packets' lengths"
     if track.kind != "video" or not len(track.table):

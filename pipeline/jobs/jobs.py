@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
+from sampletables import opening
 from sampletables.atomic import OnProgress, StrPath
 from sampletables.limits import DEFAULT_LIMITS, Limits
 from sampletables.media import Media
@@ -21,11 +22,11 @@ from sampletables.pipeline.corpus.sources import sources_of
 from sampletables.pipeline.decode.verify import Report
 from sampletables.pipeline.jobs.files import FileList, list_files
 from sampletables.pipeline.jobs.index_job import run_index
-from sampletables.pipeline.jobs.rewrite_job import RewriteSettings, Rewritten, run_rewrite
+from sampletables.pipeline.jobs.rewrite_job import RepairSettings, RewriteSettings, Rewritten, run_rewrite
 from sampletables.pipeline.jobs.runner import Runner, Tally
 from sampletables.pipeline.jobs.verify_job import run_verify
 from sampletables.pipeline.loader.ranks import launched_as, require_rank
-from sampletables.stores.locations import require_local
+from sampletables.stores.locations import is_url, require_local
 from sampletables.timeline import Seconds, as_seconds
 
 if TYPE_CHECKING:
@@ -146,6 +147,8 @@ class Jobs:
         force_co64: bool = False,
         keep: Iterable[int] | None = None,
         drop: Iterable[int] = (),
+        rotate: int = 0,
+        drop_location: bool = False,
         overwrite: bool = False,
         root: StrPath | None = None,
         limits: Limits = DEFAULT_LIMITS,
@@ -163,6 +166,8 @@ class Jobs:
             force_co64: Write 64-bit chunk offsets even where 32 bits would do.
             keep: The ids of the only tracks to keep.
             drop: The ids of tracks to leave out.
+            rotate: The degrees by which to turn each video clockwise, as `mp4.rotate` does.
+            drop_location: Whether to remove GPS from the metadata, as `mp4.drop_location` does.
             overwrite: Whether to replace an output that exists.
             root: Where relative paths start.
             limits: What a file may ask of the reader.
@@ -185,8 +190,51 @@ class Jobs:
             drop=tuple(drop),
             overwrite=overwrite,
             limits=limits,
+            rotate=rotate,
+            drop_location=drop_location,
         )
         return run_rewrite(self._runner, list_files(files, root, settings.folder), settings)
+
+    def repair(
+        self,
+        files: FileList,
+        folder: StrPath,
+        *,
+        like: StrPath | None = None,
+        overwrite: bool = False,
+        root: StrPath | None = None,
+        limits: Limits = DEFAULT_LIMITS,
+    ) -> list[Rewritten] | None:
+        """Mend many MP4 and WAV files. One with nothing to mend is rewritten, so the folder has them all.
+
+        Args:
+            files: The paths of anything that can be scanned. Files of other formats are passed over.
+            folder: The local folder that gets each file, at its path from the root.
+            like: A healthy file of the same device, by which `recover` rebuilds those that have no `moov`.
+            overwrite: Whether to replace an output that exists.
+            root: Where relative paths start.
+            limits: What a file may ask of the reader.
+
+        Returns:
+            The same as `rewrite`. A file's `reason` says what was mended, and what could not be.
+
+        Raises:
+            UnsupportedError: There is no file to mend.
+            MediaError: `like` does not open.
+            ValueError: An output would replace an input or another.
+        """
+        require_local(folder)
+        if like is not None:
+            opening.open(like, limits=limits)  # Its fault would otherwise be reported for every file.
+            like = like if is_url(os.fspath(like)) else os.path.abspath(like)
+        settings = RepairSettings(
+            folder=os.path.abspath(folder),
+            like=None if like is None else os.fspath(like),
+            overwrite=overwrite,
+            limits=limits,
+        )
+        groups = list_files(files, root, settings.folder, Selection.of(["mp4", "wav"]))
+        return run_rewrite(self._runner, groups, settings)
 
     def prepare(
         self,

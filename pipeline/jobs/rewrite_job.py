@@ -1,4 +1,4 @@
-"""The rewrite job: each file stored again under another folder, and each shard as a new shard."""
+"""The rewrite and repair jobs: each file stored again under another folder, and each shard as a new shard."""
 
 import dataclasses
 import os
@@ -16,11 +16,13 @@ from sampletables.formats import format_of, suffixes_by_format
 from sampletables.limits import Limits
 from sampletables.media import Media
 from sampletables.mp4.conversion import convert, note_on_left_out, unstorable_tracks
+from sampletables.mp4.edits.portable import notes_on_fragmenting
 from sampletables.pipeline.corpus.paths import suffix_of
 from sampletables.pipeline.corpus.probe import rejection
 from sampletables.pipeline.jobs.files import JobFile, is_media_member
 from sampletables.pipeline.jobs.parts import Outcome
 from sampletables.pipeline.jobs.runner import Runner
+from sampletables.repairing import mended
 from sampletables.source import COPY_PIECE_BYTES, FileSource, Source
 from sampletables.stores.locations import is_shard
 from sampletables.stores.resolve import StoredFile, file_over, source_at, whole_source
@@ -35,7 +37,7 @@ class Rewritten(NamedTuple):
         file: The input.
         output: Where it goes.
         status: "written", "failed", or "kept" if the output was there already.
-        reason: Why it failed, or which of its tracks were left out.
+        reason: Why it failed, or what was mended or left out.
     """
 
     file: str
@@ -49,13 +51,15 @@ class RewriteSettings:
     """The layout and the choice of tracks apply only to formats that have `select_tracks`."""
 
     folder: str
-    fragment_seconds: Fraction | None
-    interleave_seconds: Fraction | None
-    force_co64: bool
-    keep: tuple[int, ...] | None
-    drop: tuple[int, ...]
+    fragment_seconds: Fraction | None = None
+    interleave_seconds: Fraction | None = None
+    force_co64: bool = False
+    keep: tuple[int, ...] | None = None
+    drop: tuple[int, ...] = ()
     overwrite: bool
     limits: Limits
+    rotate: int = 0
+    drop_location: bool = False
 
     def __post_init__(self) -> None:
         for name in ("fragment_seconds", "interleave_seconds"):
@@ -65,6 +69,13 @@ class RewriteSettings:
             raise ValueError(
                 "a fragmented file has no chunks, so neither an interleave period nor co64 applies"
             )
+        if self.rotate % 90:
+            raise ValueError(f"only a multiple of 90 degrees can be stored, not {self.rotate}")
+
+    def identity(self) -> str:
+        """Stored parts of a job are known by this, so options that came later count only if they are used."""
+        values = dataclasses.astuple(self)
+        return repr(values if self.rotate or self.drop_location else values[:-2])
 
     def path_of(self, file: JobFile) -> str:
         """A path from outside the root, or a URL, goes under the folder whole. None can lead out of it."""
@@ -78,6 +89,10 @@ class RewriteSettings:
         left_out: list[str] = []
         if media.format != "mp4" and (is_renamed or format_of(media).write is mp4.write):
             media, left_out = _converted(media, name)
+        if media.format == "mp4":
+            media = self._changed(media, left_out)
+        elif self.drop_location:
+            left_out.append(f"a location is not looked for in {media.format.upper()}")
         write, layout = format_of(media).require("write", media.name), {}
         if format_of(media).select_tracks:
             layout = {
@@ -88,6 +103,35 @@ class RewriteSettings:
         os.makedirs(os.path.dirname(output), exist_ok=True)
         write(output, media, **layout)
         return "; ".join(left_out)
+
+    def _changed(self, media: Media, notes: list[str]) -> Media:
+        if self.rotate and media.video:
+            media = mp4.rotate(media, self.rotate)
+        if self.drop_location:
+            known, media = len(media.notes), mp4.drop_location(media)
+            notes += media.notes[known:]
+        if self.fragment_seconds:
+            notes += notes_on_fragmenting(media)
+        return media
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RepairSettings(RewriteSettings):
+    """Each file is mended on its way, and keeps its layout."""
+
+    #: The location of the reference for files that have no tables.
+    like: str | None
+
+    def identity(self) -> str:
+        return repr(("repair", self.folder, self.overwrite, self.limits, self.like))
+
+    def write(self, source: Source, output: str, name: str, is_renamed: bool) -> str:
+        """Returns what was mended, and what could not be."""
+        like = None if self.like is None else opening.open(self.like, limits=self.limits)
+        media = mended(source, like, self.limits)
+        os.makedirs(os.path.dirname(output), exist_ok=True)
+        format_of(media).require("write", media.name)(output, media)
+        return "; ".join([*media.notes, *(f"could not mend {problem}" for problem in media.problems)])
 
 
 def _converted(media: Media, name: str) -> tuple[Media, list[str]]:
@@ -129,7 +173,7 @@ class RewriteTask:
     renamed: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def identity(self) -> object:
-        identity = self.files, repr(dataclasses.astuple(self.settings))
+        identity = self.files, self.settings.identity()
         return (*identity, self.outputs()) if self.renamed else identity
 
     def inputs(self) -> list[str]:

@@ -5,6 +5,7 @@ import pickle
 import struct
 from dataclasses import replace
 from fractions import Fraction
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -14,9 +15,11 @@ from hypothesis import strategies as some
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sampletables as st
+from sampletables.cli.commands.info import describe
 from sampletables.pipeline import AudioDecoder
 from sampletables.source import BytesSource
 from sampletables.wav import concat, trim
+from tests.cli.running import succeed
 from tests.support.paths import CASES, CORPUS, needs_corpus
 from tests.wav import build
 from tests.wav.build import (
@@ -244,3 +247,59 @@ def test_a_join_that_passes_4_gib_is_written_as_rf64(tmp_path):
         assert_array_equal(file.read(dtype="float32"), sound(100)[0])
     media = st.open(tmp_path / "long.wav")
     assert (media.audio.num_samples, media.problems) == (2**30 + 100, ())
+
+
+def broadcast(loudness, *ixml):
+    """A second of sound with version 2 of `bext`, two cue points, and these elements in its iXML."""
+    fields = struct.pack(
+        "<256s32s32s10s8sQH64x5h180x", b"Take 1", b"Desk", b"", b"2021-03-04", b"05:06:07", 9, 2, *loudness
+    )
+    markers = cues((1, 12000), (2, 4000)), labels(label(1, b"Coda\0"))
+    xml = chunk(b"iXML", b"<BWFXML>%b</BWFXML>" % b"".join(ixml))
+    return plain(RATE, chunk(b"bext", fields + b"A=PCM\r\n"), xml, *markers)
+
+
+def sync_point(kind, sample):
+    numbers = b"<SYNC_POINT_LOW>%d</SYNC_POINT_LOW><SYNC_POINT_HIGH>0</SYNC_POINT_HIGH>" % sample
+    return b"<SYNC_POINT><SYNC_POINT_TYPE>%b</SYNC_POINT_TYPE>%b</SYNC_POINT>" % (kind, numbers)
+
+
+def test_trim_moves_relative_sync_points_and_drops_those_outside():
+    points = [sync_point(b"RELATIVE", sample) for sample in (100, 9000, 15000)] + [sync_point(b"ABSOLUTE", 7)]
+    source = broadcast([0x7FFF] * 5, b"<SYNC_POINT_COUNT>4</SYNC_POINT_COUNT>", *points)
+    cut = st.wav.trim(st.open(source), 0.25, 0.75)
+    tree = ElementTree.fromstring(next(each.data for each in cut.metadata if each.id == "iXML"))
+    assert [int(each.text) for each in tree.iter("SYNC_POINT_LOW")] == [5000, 7]
+    assert tree.findtext("SYNC_POINT_COUNT") == "2" and "dropped 2 iXML sync points" in "".join(cut.notes)
+    assert "loudness" not in "".join(cut.notes)
+
+
+def test_loudness_is_cleared_when_the_audio_changes(tmp_path):
+    media = st.open(
+        broadcast([-2300, 500, -100, -1800, -2000], b"<LOUDNESS_VALUE>-23</LOUDNESS_VALUE><TAKE>1</TAKE>")
+    )
+    assert describe(st.wav.trim(media))["bext"]["loudness"] == -23
+    for edited in (st.wav.trim(media, 0, 0.5), st.wav.concat([media, media])):
+        bext_data, xml = (each.data for each in edited.metadata[:2])
+        assert (
+            struct.unpack_from("<5h", bext_data, 412) == (0x7FFF,) * 5
+            and xml == b"<BWFXML><TAKE>1</TAKE></BWFXML>"
+        )
+        assert "cleared of their loudness" in "".join(edited.notes)
+
+
+def test_info_shows_bext_and_cue_points_and_split_cuts_at_them(tmp_path):
+    (path := tmp_path / "take.wav").write_bytes(broadcast([-2300, 0x7FFF, -100, -1800, -2000]))
+    printed = succeed("info", path)
+    for line in (
+        "description: Take 1",
+        "date: 2021-03-04",
+        "time reference: 9",
+        "loudness: -23.0",
+        "history: A=PCM",
+    ):
+        assert line in printed
+    assert "cue 1 at 0.250 s\ncue 2 at 0.750 s: Coda" in printed and "loudness range" not in printed
+    succeed("split", path, "-o", tmp_path / "parts")
+    pieces = {each.name: st.open(each).audio.num_samples for each in (tmp_path / "parts").iterdir()}
+    assert pieces == {"take-01.wav": 4000, "take-02.wav": 8000, "take-03-Coda.wav": 4000}
