@@ -1,7 +1,20 @@
 """Long films for the benchmarks, made by FFmpeg: ten seconds of H.264 and AAC, looped."""
 
 import subprocess
+import sys
 from pathlib import Path
+
+# A child's `ru_maxrss` starts from its parent's, so the command reads its own peak.
+_PEAK = (
+    "import atexit; from sampletables.cli.main import main;"
+    "atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])); main()"
+)
+
+
+def peak_megabytes(*arguments: object) -> float:
+    """Run our command, and return the most memory that it held."""
+    printed = subprocess.check_output([sys.executable, "-c", _PEAK, *map(str, arguments)])
+    return int(printed.split()[-1]) * 1024 / 1e6
 
 
 def ffmpeg(*arguments: object) -> None:

@@ -8,13 +8,7 @@ from pathlib import Path
 
 import sampletables
 from benchmarks.harness import race, ratio, report
-from benchmarks.long_file import ffmpeg, make_film
-
-# A child's `ru_maxrss` starts from its parent's, so the command reads its own peak.
-PEAK = (
-    "import atexit; from sampletables.cli.main import main;"
-    "atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])); main()"
-)
+from benchmarks.long_file import ffmpeg, make_film, peak_megabytes
 
 
 def run() -> None:
@@ -41,5 +35,4 @@ def run() -> None:
         times = race(contenders, 7)
         report(f"rewrite {film.stat().st_size / 1e6:.0f} MB", times, target="4x ffmpeg")
         print(f"  ours takes {ratio(times, 'ours', 'cp'):.2f} times as long as cp  (target at most 1.3)")
-        peak_kb = int(subprocess.check_output([sys.executable, "-c", PEAK, *rewrite]))
-        print(f"  peak memory {peak_kb * 1024 / 1e6:.0f} MB  (target under 300)")
+        print(f"  peak memory {peak_megabytes(*rewrite):.0f} MB  (target under 300)")

@@ -65,7 +65,7 @@ def watch_in_chromium(seeks_by_path):
 def ffmpeg(*arguments):
     """Its standard output. Anything that it calls an error fails the test."""
     done = subprocess.run(["ffmpeg", "-nostdin", "-v", "error", *map(str, arguments)], capture_output=True)
-    assert (done.returncode, done.stderr.decode()) == (0, "")
+    assert not done.returncode and not done.stderr, (arguments, done.stderr.decode())
     return done.stdout
 
 

@@ -1,4 +1,4 @@
-"""Portable trims and joins, and default joins of unlike parts, in Chromium, FFmpeg and GStreamer."""
+"""Portable and default trims and joins in Chromium, FFmpeg and GStreamer."""
 
 from fractions import Fraction
 from typing import NamedTuple
@@ -106,6 +106,15 @@ def test_chromium_plays_a_default_join_of_other_parameter_sets(sources, tmp_path
     st.mp4.write(tmp_path / "joined.mp4", joined)
     frames = [frame for _, first, stop in parts for frame in range(first, stop)]
     check_in_chromium([Result(tmp_path / "joined.mp4", frames, parts)])
+
+
+@needs_ffmpeg
+def test_ffmpeg_seeks_to_the_start_of_a_late_fragment(tmp_path):
+    video = VideoSpec(frames=250, options={"x264-params": "keyint=13:scenecut=0:b-adapt=0"})
+    source = st.open(encode(tmp_path / "in.mp4", video, AudioSpec(samples=10 * RATE)))
+    st.mp4.write(tmp_path / "out.mp4", source, fragment_seconds=0.7)
+    wanted = [*range(129, 134), *range(155, 161)]
+    assert [ffmpeg_barcodes(tmp_path / "out.mp4", index * FRAME)[0] for index in wanted] == wanted
 
 
 @needs_ffmpeg
