@@ -15,7 +15,8 @@ from sampletables.mp4.boxes import body_of
 from sampletables.mp4.conversion import as_mp4
 from sampletables.mp4.edits.chapters import chapters_of, with_chapters
 from sampletables.mp4.edits.cutting import cut_track, packets_under
-from sampletables.mp4.edits.joining import IN_BAND_TWINS, common_timescale, end_to_end
+from sampletables.mp4.edits.in_band import allowing_sets
+from sampletables.mp4.edits.joining import common_timescale, end_to_end
 from sampletables.mp4.edits.levelling import with_level_edits
 from sampletables.mp4.edits.portable import on_whole_frames, portable_track, with_note_on_players
 from sampletables.mp4.edits.tracks import editable_tracks, revised, scaled, with_edit_list, with_packet
@@ -106,7 +107,7 @@ def _traits(track: Track) -> dict[str, object]:
     if track.kind == "audio":
         traits |= {"sample rate": track.sample_rate, "number of channels": track.num_channels}
         traits |= {"packet length": track.sound.block_samples, "block size": track.sound.block_bytes}
-    return traits | {"sample entry": IN_BAND_TWINS.get(track.description.fourcc, track.description.fourcc)}
+    return traits | {"sample entry": allowing_sets(track.description).fourcc}
 
 
 def _refuse_differences(family: Sequence[Track]) -> None:

@@ -6,10 +6,13 @@ import numpy as np
 
 from sampletables.bitstream.nal import NalSyntax
 from sampletables.bitstream.pictures import description_runs, read_heads, syntax_at
+from sampletables.description import Description
 from sampletables.mp4.reframing import Reframed
 from sampletables.rows import starts_of
 from sampletables.source import ChainSource
 from sampletables.track import Track
+
+_IN_BAND_TWINS = {"avc1": "avc3", "hvc1": "hev1"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +52,14 @@ def with_sets_in_keyframes(track: Track) -> Track:
     )
 
 
+def allowing_sets(entry: Description) -> Description:
+    """The entry under the code that allows parameter sets in the packets."""
+    fourcc = _IN_BAND_TWINS.get(entry.fourcc)
+    if fourcc is None:
+        return entry
+    return dataclasses.replace(entry, fourcc=fourcc, raw=entry.raw[:4] + fourcc.encode() + entry.raw[8:])
+
+
 def _sets_by_keyframe(track: Track) -> dict[int, _Sets]:
     """The sets in force at each keyframe that does not bring them all itself."""
     table, lacking = track.table, {}
@@ -56,7 +67,8 @@ def _sets_by_keyframe(track: Track) -> dict[int, _Sets]:
     with track.source.open() as reader:
         for start, stop in description_runs(table, len(table)):
             syntax = syntax_at(table, start)
-            assert isinstance(syntax, NalSyntax)
+            if not isinstance(syntax, NalSyntax):  # A track may change its codec.
+                continue
             latest = syntax.configuration_in(b"".join(map(syntax.framed, syntax.configured_units)))
             keyframes = np.union1d([start], points[(start <= points) & (points < stop)])
             heads = read_heads(table, reader, keyframes, syntax.HEAD_BYTES)

@@ -9,16 +9,13 @@ import numpy as np
 
 from sampletables.description import Description
 from sampletables.errors import UnsupportedError
-from sampletables.mp4.edits.in_band import with_sets_in_keyframes
+from sampletables.mp4.edits.in_band import allowing_sets, with_sets_in_keyframes
 from sampletables.mp4.edits.tracks import side_tables_of, table_with_sides
 from sampletables.mp4.moov_builder import MAX_TIMESCALE
 from sampletables.mp4.side_tables import join_side_tables
 from sampletables.rows import Ints, join_rows, run_starts
 from sampletables.source import ChainSource
 from sampletables.track import Track
-
-#: Entries that forbid parameter sets in the packets, and their twins that allow them.
-IN_BAND_TWINS = {"avc1": "avc3", "hvc1": "hev1"}
 
 
 def common_timescale(tracks: Sequence[Track]) -> int:
@@ -75,10 +72,7 @@ def _merged_entries(
     last = None
 
     def number_of(entry: Description, twin: bool) -> int:
-        if relabel and (fourcc := IN_BAND_TWINS.get(entry.fourcc)):
-            entry = dataclasses.replace(
-                entry, fourcc=fourcc, raw=entry.raw[:4] + fourcc.encode() + entry.raw[8:]
-            )
+        entry = allowing_sets(entry) if relabel else entry
         # Audio and video entries that differ only in what no decoder reads, such as a bit rate, are one.
         key = dataclasses.replace(entry, raw=b"") if entry.extradata or entry.is_pcm else entry
         if numbers.setdefault((key, twin), len(entries)) == len(entries):

@@ -44,7 +44,10 @@ def exercise(data, output):
         return None
     edits = [lambda: media, lambda: st.mp4.repair(media), lambda: st.mp4.concat([media, media])]
     edits.append(lambda: st.mp4.retime(media, fps=30))
+    edits += [lambda: st.mp4.drop_location(media), lambda: st.mp4.rotate(media, 90)]
+    edits += [lambda: st.mp4.mux([media, media]), lambda: st.mp4.concat([media, media], portable=True)]
     if media.duration > 0:
+        edits.append(lambda: st.mp4.trim(media, media.duration / 2, portable=True))
         edits += [
             lambda keys=keys: st.mp4.trim(media, media.duration / 2, keyframes=keys) for keys in (False, True)
         ]

@@ -72,8 +72,7 @@ def ffmpeg(*arguments):
 def ffmpeg_barcodes(path, start=None):
     """Every picture of a decode, or with `start` the first one after a seek."""
     source = ["-i", path] if start is None else ["-ss", f"{float(start):.6f}", "-i", path, "-frames:v", 1]
-    raw = ffmpeg(*source, *_AS_RGB.split())
-    return read_barcodes(np.frombuffer(raw, np.uint8).reshape(-1, 96, 160, 3).transpose(0, 3, 1, 2))
+    return _barcodes_in(ffmpeg(*source, *_AS_RGB.split()))
 
 
 def ffmpeg_sound(path):
@@ -81,9 +80,23 @@ def ffmpeg_sound(path):
 
 
 def gstreamer_sound(path):
-    """The first channel's samples, as they reach the end of a pipeline."""
+    """The sound in mono, as it reaches the end of a pipeline."""
     raw = path.with_suffix(".raw")
     stages = "! qtdemux ! avdec_aac ! audioconvert ! audio/x-raw,format=F32LE,channels=1 ! filesink"
-    command = ["gst-launch-1.0", "-q", "filesrc", f"location={path}", *stages.split(), f"location={raw}"]
-    subprocess.run(command, check=True, timeout=60)
+    _launch(f"location={path}", stages, f"location={raw}")
     return np.fromfile(raw, np.float32)
+
+
+def gstreamer_barcodes(path):
+    raw = path.with_suffix(".rgb")
+    stages = "! decodebin ! videoconvert ! video/x-raw,format=RGB ! filesink"
+    _launch(f"location={path}", stages, f"location={raw}")
+    return _barcodes_in(raw.read_bytes())
+
+
+def _launch(source, stages, sink):
+    subprocess.run(["gst-launch-1.0", "-q", "filesrc", source, *stages.split(), sink], check=True, timeout=60)
+
+
+def _barcodes_in(rgb):
+    return read_barcodes(np.frombuffer(rgb, np.uint8).reshape(-1, 96, 160, 3).transpose(0, 3, 1, 2))

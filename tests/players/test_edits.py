@@ -155,3 +155,12 @@ def test_gstreamer_plays_all_the_sound(name, results):
     # Version 1.22 stops short by the priming in any file.
     assert abs(len(sound) - len(frames) * FRAME * RATE) <= 1.5 * PACKET
     assert np.abs(lags(sound, parts)).max() <= PACKET / 2
+
+
+@needs_gstreamer
+@pytest.mark.parametrize("name", ["ab", "twenty", "unlike", "hevc_ab"])
+def test_gstreamer_shows_the_promised_frames(name, results):
+    path, frames, _ = results[name]
+    shown = programs.gstreamer_barcodes(path)
+    # It stops short by the reorder delay, too.
+    assert shown == frames[: len(shown)] and len(shown) >= len(frames) - 2
