@@ -18,7 +18,7 @@ def mended(
     limits: Limits = DEFAULT_LIMITS,
     progress: OnProgress | None = None,
 ) -> Media:
-    """A file that opens is mended from its own tables. Any other is rebuilt, if there is a reference."""
+    """A file that has its tables is mended from them. Any other is rebuilt, if there is a reference."""
     source = opening.as_source(source)
     format = recognise(source.read(0, min(HEAD_BYTES, source.size)))
     # FFmpeg's demuxers would find something or other in bare media.
@@ -30,6 +30,8 @@ def mended(
         if like is None or format is None or format.name != "mp4":
             raise
         return opening.recover(source, like, limits=limits, progress=progress)
+    if like is not None and media.format == "mp4" and _lacks_tables(media):
+        return opening.recover(source, like, limits=limits, progress=progress)
     repair: Callable[[Media], Media] = format_of(media).require("repair", media.name)
     media = repair(media)
     if like is not None and media.notes:
@@ -37,3 +39,11 @@ def mended(
             media, notes=(*media.notes, "it has tables, so the reference was not used")
         )
     return media
+
+
+def _lacks_tables(media: Media) -> bool:
+    """Whether `moov` is a placeholder with no samples, or was being written when the device stopped."""
+    is_cut = any(
+        problem.code == "box-size" and problem.place.startswith("byte") for problem in media.problems
+    )
+    return is_cut or not any(len(track.table) for track in media.tracks)

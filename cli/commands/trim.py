@@ -9,6 +9,7 @@ import sampletables as st
 from sampletables.cli.cuts import RANGE, Range, cut, join, portable_option
 from sampletables.cli.parameters import TIME, force_option, input_argument, output_option
 from sampletables.cli.saving import format_for, refuse_existing, save, usage_errors
+from sampletables.mp4.edits.portable import on_whole_frames
 
 
 @click.command()
@@ -56,6 +57,8 @@ def command(
         if len(pieces) == 1:
             result = cut(format, media, pieces[0], keyframes=keyframes, portable=portable)
         else:
+            if portable and media.video and not keyframes:  # The last frame of each part then has its sound.
+                pieces = [Range(*on_whole_frames(media, at, stop or media.duration)) for at, stop in pieces]
             parts = [cut(format, media, piece, keyframes=keyframes, portable=False) for piece in pieces]
             result = join(format, parts, portable=portable)
     save(result, output, force)

@@ -18,7 +18,7 @@ from sampletables.mp4.edits.cutting import cut_track, packets_under
 from sampletables.mp4.edits.in_band import allowing_sets
 from sampletables.mp4.edits.joining import common_timescale, end_to_end
 from sampletables.mp4.edits.levelling import with_level_edits
-from sampletables.mp4.edits.portable import on_whole_frames, portable_track, with_note_on_players
+from sampletables.mp4.edits.portable import on_whole_frames, portable_track, whole_end, with_note_on_players
 from sampletables.mp4.edits.tracks import editable_tracks, revised, scaled, with_edit_list, with_packet
 from sampletables.mp4.entries import video_boxes
 from sampletables.mp4.kept import track_boxes
@@ -58,11 +58,11 @@ def concat(parts: Iterable[Media], *, portable: bool = False) -> Media:
         raise ValueError("there is nothing to join")
     tracks, notes = zip(*map(editable_tracks, parts), strict=True)
     origins = [min((t.start for t in part.tracks if t.duration), default=ZERO) for part in parts]
+    ends = [part.duration for part in parts]
     if portable:
-        origins = [
-            on_whole_frames(part, at, part.duration)[0] for part, at in zip(parts, origins, strict=True)
-        ]
-    lengths = [part.duration - origin for part, origin in zip(parts, origins, strict=True)]
+        origins = [on_whole_frames(*each)[0] for each in zip(parts, origins, ends, strict=True)]
+        ends = [whole_end(part) for part in parts]
+    lengths = [end - origin for origin, end in zip(origins, ends, strict=True)]
     times = list(accumulate(lengths[:-1], initial=ZERO))
     joined, said = [], [note for each in notes for note in each]
     for family in _families(parts, tracks):

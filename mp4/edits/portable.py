@@ -61,6 +61,16 @@ def on_whole_frames(media: Media, start: Fraction, end: Fraction) -> tuple[Fract
     return first if first - start <= _UNNOTICED else start, after if 0 <= after - end <= _UNNOTICED else end
 
 
+def whole_end(media: Media) -> Fraction:
+    """When a part would end if no cut had shortened its last frame. Players skip one that is too brief."""
+    if media.video is None or media.video.num_frames < 2:
+        return media.duration
+    frames = media.video.frames
+    last = frames.time_of(-1)
+    end = last + min(last - frames.time_of(-2), _UNNOTICED)
+    return max(media.duration, end)
+
+
 def portable_track(parts: Sequence[Track], times: Sequence[Fraction], notes: list[str]) -> Track:
     """One track that presents each of `parts` from its time on. What it had to do is added to `notes`."""
     present = [(track, time) for track, time in zip(parts, times, strict=True) if track.segments]

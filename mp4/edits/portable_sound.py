@@ -110,6 +110,8 @@ def _silence(track: Track, count: int) -> Iterator[Track]:
     else:
         packet, length = _silent_packet(track)
     total, at_once = (2 * count + length) // (2 * length), max(_SILENCE_BYTES // len(packet), 1)
+    limit, needed = ("decoded_bytes", total * len(packet)) if length == 1 else ("table_rows", total)
+    track.limits.check(limit, needed, f"{track.place}: filling a gap with silence")
     whole, rest = divmod(total, at_once)
     if whole:
         yield from [with_own_packet(track, packet, length, at_once)] * whole

@@ -170,7 +170,9 @@ def with_packet(track: Track, sample: int, data: bytes) -> Track:
     rows = track.table.rows.expanded()
     offsets, sizes = rows.offsets.copy(), rows.sizes.copy()
     offsets[sample], sizes[sample] = track.source.size, len(data)
-    source = ChainSource([track.source, BytesSource(data)], track.source.name)
+    # A chain is extended, not nested, so that many such changes stay one level deep.
+    parts = track.source.parts if isinstance(track.source, ChainSource) else (track.source,)
+    source = ChainSource([*parts, BytesSource(data)], track.source.name)
     return dataclasses.replace(
         track, table=track.table.with_rows(rows._replace(offsets=offsets, sizes=sizes)), source=source
     )

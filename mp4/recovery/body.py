@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sampletables.mp4.boxes import TYPE, read_header
 from sampletables.source import Reader, start_of_zeros
 
-_WINDOW_BYTES = 8 << 20
+_WINDOW_BYTES, _PIECE_BYTES = 8 << 20, 64 << 10
 # A search overlaps the one before by more than any pattern's length.
 _OVERLAP_BYTES = 16
 # Only one of these after `mdat` shows that its size was ever finished.
@@ -44,32 +44,41 @@ def media_spans(reader: Reader) -> list[Span]:
 
 
 class Window:
-    """The bytes of one span. It keeps a few megabytes, and reads anew when asked for others."""
+    """The bytes of one span. It keeps the few megabytes that the walk comes to next."""
 
     def __init__(self, reader: Reader, span: Span) -> None:
         self._reader, self._start, self._data = reader, 0, b""
         #: Where the media stops. No picture or AAC frame needs the zeros of space that was never written.
         self.stop = span.stop if span.is_finished else max(start_of_zeros(reader, span.stop), span.start)
 
-    def _load(self, at: int, stop: int) -> None:
-        if not self._start <= at <= stop <= self._start + len(self._data):
-            size = min(max(stop - at, _WINDOW_BYTES), self.stop - at)
-            self._start, self._data = at, self._reader.read(at, size)
+    def _has(self, at: int, stop: int) -> bool:
+        return self._start <= at and stop <= self._start + len(self._data)
+
+    def move_to(self, at: int) -> None:
+        """Say that the walk has come here. Only this moves the window, so a look far ahead costs little."""
+        if not self._has(at, min(at + _WINDOW_BYTES // 4, self.stop)):
+            self._start, self._data = at, self._reader.read(at, min(_WINDOW_BYTES, self.stop - at))
 
     def read(self, at: int, size: int) -> bytes:
         """Fewer bytes where the span stops."""
         at, stop = min(at, self.stop), min(at + size, self.stop)
-        self._load(at, stop)
-        return self._data[at - self._start : stop - self._start]
+        if self._has(at, stop):
+            return self._data[at - self._start : stop - self._start]
+        return self._reader.read(at, stop - at)
 
     def holds(self, text: bytes, at: int, stop: int) -> bool:
-        self._load(at, stop)
-        return self._data.find(text, at - self._start, stop - self._start) >= 0
+        if self._has(at, stop):
+            return self._data.find(text, at - self._start, stop - self._start) >= 0
+        pieces = (
+            self.read(start, min(_PIECE_BYTES + len(text), stop - start))
+            for start in range(at, stop, _PIECE_BYTES)
+        )
+        return any(text in piece for piece in pieces)
 
     def search(self, pattern: re.Pattern[bytes], at: int) -> int:
         """Where the pattern next matches, or else where the span stops."""
         while at < self.stop:
-            self._load(at, min(at + 2 * _OVERLAP_BYTES, self.stop))
+            self.move_to(at)
             end = self._start + len(self._data)
             sure = end if end == self.stop else end - _OVERLAP_BYTES
             found = pattern.search(self._data, at - self._start)

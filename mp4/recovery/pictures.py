@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -14,7 +15,7 @@ from sampletables.mp4.recovery.reference import Reference, first_packets
 from sampletables.mp4.reframing import units_in
 
 _HEAD_BYTES = 2048
-_MOST_UNIT_BYTES, _MOST_LEADING_UNITS = 64 << 20, 64
+_MOST_LEADING_UNITS, _MOST_HEADER_BYTES = 64, 64 << 10
 # Emulation prevention keeps three zeros out of a unit. Some encoders slip, but a long run is unwritten space.
 _FORBIDDEN, _UNWRITTEN = bytes(3), bytes(32)
 
@@ -56,9 +57,8 @@ class Picture:
     slices: int = 0
     #: Whether it holds bytes that no unit should.
     is_odd: bool = False
-    #: Whether it runs past the end, and whether into unwritten space.
+    #: Whether it runs past the end.
     is_cut: bool = False
-    is_unwritten: bool = False
     #: The unit header of its first slice.
     first_header: bytes = b""
 
@@ -74,10 +74,15 @@ class PictureFinder:
         # Quiet PCM can pass for one more slice, so there the device's number is held to, if it has one.
         has_pcm = reference.audio is not None and reference.audio.description.is_pcm
         self._most_slices = max(*slices, 1) if has_pcm and len(slices) == 1 else math.inf
+        # A coded picture is smaller than a raw one, and the units before it are small.
+        largest, entry = int(reference.video.table.sizes.max()), syntax.description
+        self._most_bytes = dict.fromkeys(_Role, max(4 * entry.width * entry.height, 4 * largest, 1 << 20))
+        self._most_bytes[_Role.LEADING] = max(_MOST_HEADER_BYTES, largest)
         #: The parameter sets in force. The scan moves them on when it takes a picture.
         self.sets = ParameterSets()
         for unit in syntax.configured_units:
-            syntax.note_set(unit, self.sets)
+            with suppress(BitsError):
+                syntax.note_set(unit, self.sets)
         #: A pattern for where a picture may start among other bytes.
         self.start = self._start_pattern()
 
@@ -115,32 +120,38 @@ class PictureFinder:
     def at(self, window: Window, start: int) -> Picture | None:
         picture, size = Picture(start, start, self.sets), self._syntax.length_size
         for count in itertools.count():
-            at = picture.stop + size
             head = window.read(picture.stop, size + _HEAD_BYTES)
-            length = int.from_bytes(head[:size])
+            at, length = picture.stop + size, int.from_bytes(head[:size])
             unit = head[size : size + length]
             role = self._roles.get(unit[: self._header_bytes])
-            if role is None or length > _MOST_UNIT_BYTES or not self._belongs(picture, role, unit, length):
+            if (
+                role is None
+                or length > self._most_bytes[role]
+                or not self._belongs(picture, role, unit, length)
+            ):
                 break
             if picture.header is None and count > _MOST_LEADING_UNITS:
                 return None
             if at + length > window.stop:
                 picture.is_cut = True
                 break
-            if self._is_clean[_FORBIDDEN] and window.holds(_FORBIDDEN, at, at + length):
-                if count and role is not _Role.SLICE and picture.header is not None:
+            if (
+                self._is_clean[_FORBIDDEN]
+                and not picture.is_odd
+                and window.holds(_FORBIDDEN, at, at + length)
+            ):
+                if role is _Role.TRAILING:
                     break  # More likely it is the start of quiet PCM.
                 picture.is_odd = True
-            if picture.is_odd or not self._is_clean[_FORBIDDEN]:
-                picture.is_unwritten |= self._is_clean[_UNWRITTEN] and window.holds(
-                    _UNWRITTEN, at, at + length
-                )
             picture.stop = at + length
-            # No unit ends in a zero, so this one ends in unwritten space.
-            picture.is_unwritten |= (
-                self._is_clean[_FORBIDDEN] and window.read(picture.stop - 1, 32) == _UNWRITTEN
-            )
         return picture if picture.header is not None or picture.is_cut else None
+
+    def is_unwritten(self, window: Window, picture: Picture) -> bool:
+        """Whether a part of it is the zeros of space that was never written."""
+        if self._is_clean[_FORBIDDEN] and not picture.is_odd:  # No unit ends in a zero.
+            return window.read(picture.stop - 1, len(_UNWRITTEN)) == _UNWRITTEN
+        stop = min(picture.stop + len(_UNWRITTEN) - 1, window.stop)
+        return self._is_clean[_UNWRITTEN] and window.holds(_UNWRITTEN, picture.start, stop)
 
     def _belongs(self, picture: Picture, role: _Role, unit: bytes, length: int) -> bool:
         """Whether the unit goes on with the picture. If so, the picture takes note of it."""

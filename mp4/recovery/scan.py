@@ -107,13 +107,13 @@ class Scan:
         at = end = reported = span.start
         broken: Picture | None = None
         while at < window.stop:
+            window.move_to(at)
             picture, length = self._finder.at(window, at), 0
-            if picture and (picture.is_cut or picture.is_unwritten):
-                if broken is None and at - end in self._gap_sizes and self._may_come_next(picture):
-                    broken = picture
-            elif picture and self._is_picture(window, picture, at - end):
+            if picture and self._is_picture(window, picture, at - end):
                 length = picture.stop - at
                 self._add_picture(window, picture)
+            elif picture and not broken and self._is_broken(window, picture, at - end):
+                broken = picture
             if not length and (length := self._aac_length(window, at, at - end)):
                 self._frames.extend((at, length))
             if length:
@@ -127,14 +127,24 @@ class Scan:
                 yield (reported := at)
         self._add_gap(end, window.stop, broken, not span.is_finished)
 
-    def _may_come_next(self, picture: Picture) -> bool:
-        return picture.header is None or self._counter.may_come_next(picture.header)
-
     def _is_picture(self, window: Window, picture: Picture, gap: int) -> bool:
-        is_likely = not picture.is_odd and self._may_come_next(picture)
-        if is_likely and gap in self._gap_sizes:
-            return True
-        return self._packet_follows(window, picture) or (is_likely and self._decodes(window, picture))
+        if picture.is_cut:
+            return False
+        is_likely = not picture.is_odd and self._counter.may_come_next(picture.header)
+        is_believed = (
+            (is_likely and gap in self._gap_sizes)
+            or self._packet_follows(window, picture)
+            or (is_likely and self._decodes(window, picture))
+        )
+        return is_believed and not self._finder.is_unwritten(window, picture)
+
+    def _is_broken(self, window: Window, picture: Picture, gap: int) -> bool:
+        """Whether the next picture does start here, but is not all there."""
+        if gap not in self._gap_sizes or not (
+            picture.header is None or self._counter.may_come_next(picture.header)
+        ):
+            return False
+        return picture.is_cut or self._finder.is_unwritten(window, picture)
 
     def _aac_length(self, window: Window, at: int, gap: int) -> int:
         if self._aac is None:

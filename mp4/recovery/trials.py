@@ -123,7 +123,7 @@ def _is_used_up(syntax: NalSyntax, keyframe: bytes) -> bool:
     With the wrong parameter sets, a decoder may still report no error. But it then leaves the slice's last
     bytes unread, or reads past them, or leaves the picture's last corner blank.
     """
-    units = [bytes(unit) for unit in syntax.units(keyframe)]
+    units = [bytes(unit) for unit in syntax.units(keyframe)] or [bytes(2)]
     last = max(
         (place for place, unit in enumerate(units) if syntax.kind_of(unit) in syntax.SLICES), default=0
     )

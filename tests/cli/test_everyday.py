@@ -272,6 +272,15 @@ def test_a_recording_with_no_moov_names_the_remedy_and_is_recovered_by_it(tmp_pa
     assert (tmp_path / "av_no_moov.mp4").read_bytes() == (CASES / "av_no_moov.mp4").read_bytes()
 
 
+@pytest.mark.parametrize("missing", [0, 500, 2500])
+def test_a_reference_is_used_only_where_the_tables_are_not_whole(missing, tmp_path):
+    data = encode(tmp_path / "whole.mp4", VideoSpec(), AudioSpec()).read_bytes()
+    (broken := tmp_path / "in.mp4").write_bytes(data[: len(data) - missing])
+    printed = succeed("repair", broken, "--like", tmp_path / "whole.mp4", "-o", out := tmp_path / "out.mp4")
+    assert ("recovered 50 pictures" in printed) == bool(missing)
+    assert oracle.barcodes(out) == list(range(50)) and len(oracle.packets(out)[2]) == 95
+
+
 def test_a_folder_is_repaired_file_by_file(tmp_path):
     (card := tmp_path / "card" / "DCIM").mkdir(parents=True)
     for name in ("av_control.mp4", "v_stss_missing.mp4", "w_header_stale_short.wav"):

@@ -131,6 +131,13 @@ def test_a_cut_between_frames_moves_to_the_first_frame(tmp_path):
     assert oracle.frame_times(out) == [n * FRAME for n in range(29)]
 
 
+def test_a_join_gives_each_parts_last_frame_its_whole_length(tmp_path):
+    parts = [st.mp4.trim(case("av_control.mp4"), *each) for each in ((0.33, 0.8001), (2.01, 2.5), (1, 1.2))]
+    out = written(st.mp4.concat(parts, portable=True), tmp_path)
+    assert oracle.barcodes(out) == [*range(9, 21), *range(51, 63), *range(25, 30)]
+    assert oracle.frame_times(out) == [n * FRAME for n in range(29)]
+
+
 def test_a_late_video_holds_its_first_frame_and_loses_no_sound(tmp_path):
     media = case("av_video_starts_late.mp4")
     out = st.open(written(st.mp4.trim(media, portable=True), tmp_path))
