@@ -47,10 +47,16 @@ def pictures(path, stop=None):
         packets = [each for each in container.demux(stream) if each.size]
         for packet in [*(each for each in packets if stop is None or each.pos + each.size <= stop), None]:
             for frame in stream.codec_context.decode(packet):
-                found.append(
-                    (zlib.crc32(frame.to_ndarray(format="yuv444p16le")), frame.pts * stream.time_base)
-                )
+                found.append((_checksum(frame), frame.pts * stream.time_base))
     return found
+
+
+def _checksum(frame):
+    checksum, depth = 0, -(-frame.format.components[0].bits // 8)
+    for plane in frame.planes:
+        rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)
+        checksum = zlib.crc32(rows[:, : depth * plane.width].tobytes(), checksum)
+    return checksum
 
 
 def sound_packets(path, stop=None):
@@ -66,6 +72,14 @@ def sound_packets(path, stop=None):
 
 def slip(original, recovered, stop=None):
     """The most seconds by which any picture has moved against the start of the sound."""
-    before, after = pictures(original, stop), pictures(recovered)
+    before, after = _picture_times(original, stop), _picture_times(recovered)
     moved = sound_packets(recovered)[0][1] - sound_packets(original)[0][1]
-    return max(abs(new - old - moved) for (_, old), (_, new) in zip(before, after, strict=True))
+    return max(abs(new - old - moved) for old, new in zip(before, after, strict=True))
+
+
+def _picture_times(path, stop=None):
+    with av.open(str(path), options={"advanced_editlist": "0"}) as container:
+        packets = [each for each in container.demux(video=0) if each.size]
+        return sorted(
+            each.pts * each.time_base for each in packets if stop is None or each.pos + each.size <= stop
+        )

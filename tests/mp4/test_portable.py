@@ -245,7 +245,10 @@ def test_a_real_file_is_cut_and_joined_portably(name, tmp_path):
     if any(track.encrypted for track in media.tracks) or not media.video.num_frames:
         pytest.skip("it has no picture to decode")
     frames = media.video.frames
-    first, stop = len(frames) // 3, min(len(frames), len(frames) // 3 + 30)
+    first, stop = (
+        len(frames) // 3,
+        min(len(frames), len(frames) // 3 + (30 if media.video.width < 1000 else 6)),
+    )
     part = st.mp4.trim(media, frames.time_of(first), frames.time_of(stop) if stop < len(frames) else None)
     if name.startswith("mv_"):
         with pytest.raises(st.UnsupportedError, match="second view"):

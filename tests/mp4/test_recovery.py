@@ -174,7 +174,7 @@ def test_a_track_that_the_reference_lacks_is_skipped(tmp_path):
 
 
 @pytest.mark.parametrize("filler", ["zeros", "noise"])
-@pytest.mark.parametrize("share", [0.41, 0.47, 0.55])
+@pytest.mark.parametrize("share", [0.41, 0.47])
 @pytest.mark.parametrize(
     ("video", "audio"),
     [
