@@ -32,6 +32,7 @@ class _Stretch(NamedTuple):
     length: int
     #: The packets that lie end to end around it.
     packets: range
+    longest_packet: int
 
     def nearest_edge(self, position: int) -> int:
         """The packet that starts nearest to what belongs at `position` in the result."""
@@ -50,22 +51,23 @@ def portable_sound(parts: Sequence[tuple[Track, Fraction]]) -> Track:
     position = priming = 0
     for stretch in stretches:
         track, table, end = stretch.track, stretch.track.table, stretch.at + stretch.length
-        first = stretch.nearest_edge(position)
-        if 2 * (stretch.at - position) > table.dts_of(min(first + 1, len(table))) - table.dts_of(first):
+        if 2 * (stretch.at - position) > stretch.longest_packet:
             silence = list(_silence(track, stretch.at - position))
             pieces += silence
             position += sum(each.table.end_dts for each in silence)
-            first = stretch.nearest_edge(position)
+        first = stretch.nearest_edge(position)
         stop = stretch.packets.stop if stretch is stretches[-1] else stretch.nearest_edge(end)
         if not pieces:
-            first, priming = _with_preroll(stretch, min(first, stop - 1))
+            first = min(first, stretch.packets.stop - 1)
+            stop = max(stop, first + 1)  # However short it is, the track must start with a packet.
+            first, priming = _with_preroll(stretch, first)
             position -= priming
         elif first < stop and (track.codec == "vorbis" or not table.cut_rows(first, first + 1).sync[0]):
             raise UnsupportedError(
                 f"{track.place}: its packets of {track.codec} depend on those before them, so they cannot be "
                 "joined portably; leave --portable out, or convert the sound to AAC with FFmpeg"
             )
-        if 0 <= first < stop:
+        if first < stop:
             pieces.append(dataclasses.replace(track, table=cut_table(track, first, stop)))
             position += table.dts_of(stop) - table.dts_of(first)
     joined = end_to_end(pieces)
@@ -79,7 +81,7 @@ def _stretches(track: Track, time: Fraction) -> Iterator[_Stretch]:
     table = track.table.with_rows(track.table.rows._replace(durations=lengths), 0)
     packed, ends = dataclasses.replace(track, table=table), starts + table.rows.times_count(lengths)
     edges = [0, *(1 + np.flatnonzero(starts[1:] != ends[:-1])).tolist(), len(starts)]
-    origin = to_units(time + track.start, track.timescale)
+    origin, longest = to_units(time + track.start, track.timescale), int(lengths.max(initial=0))
     for span in track.spans:
         for first_row, stop_row in pairwise(edges):
             # Where packets overlap, the later sound wins.
@@ -88,13 +90,15 @@ def _stretches(track: Track, time: Fraction) -> Iterator[_Stretch]:
             if low < high:
                 stored = low + int(table.row_dts[first_row] - starts[first_row])
                 packets = range(table.row_firsts[first_row], table.row_firsts[stop_row])
-                yield _Stretch(packed, stored, origin + span.first + low - span.stored, high - low, packets)
+                yield _Stretch(
+                    packed, stored, origin + span.first + low - span.stored, high - low, packets, longest
+                )
 
 
 def _with_preroll(stretch: _Stretch, first: int) -> tuple[int, int]:
     """The packet to start with for `first` to come out right, and the audio samples for the edit to hide."""
     track, table = stretch.track, stretch.track.table
-    if first <= 0:  # Any priming shorter than half a packet, such as Opus's, stays as it is.
+    if not first:  # Any priming shorter than half a packet, such as Opus's, stays as it is.
         return 0, max(stretch.stored - stretch.at, 0)
     start = track.preroll_start(first)
     if table.rows.sync.all():

@@ -26,6 +26,8 @@ _COMMON_GAPS = 3
 # Small numbers can pass for a short frame of AAC, such as silence has, but not for several in a row.
 _SHORT_FRAME_BYTES, _SHORT_FRAMES_IN_A_ROW = 32, 3
 _MOST_PICTURES_TRIED = 3000
+#: A larger GOP is never decoded, but taken on trust.
+MOST_GOP_BYTES = 128 << 20
 _REPORT_BYTES = 4 << 20
 
 
@@ -186,10 +188,12 @@ class Scan:
         first = self.num_pictures if self._is_keyframe(window, picture) else self._last_keyframe
         if first is None or _is_field(picture):  # A decoder gives nothing for these, good or bad.
             return True
-        if self._pictures_tried + self.num_pictures - first > _MOST_PICTURES_TRIED:
+        if self.num_pictures - first > _MOST_PICTURES_TRIED - self._pictures_tried:
             return True
         width = len(Pictures._fields)
         offsets, sizes = _columns(self._pictures[first * width :], width)[:2]
+        if sizes.sum() > MOST_GOP_BYTES:
+            return True
         packets = self._reader.read_ranges(offsets.tolist(), sizes.tolist())
         packets.append(memoryview(window.read(picture.start, picture.stop - picture.start)))
         self._pictures_tried += len(packets)

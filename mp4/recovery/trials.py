@@ -9,13 +9,11 @@ from sampletables.bitstream.nal import NalSyntax
 from sampletables.bitstream.pictures import MAX_REORDER
 from sampletables.ffmpeg.pictures import first_damaged, lone_picture
 from sampletables.mp4.recovery.reference import Misfit, Reference, first_packets
-from sampletables.mp4.recovery.scan import Gaps, Pictures
+from sampletables.mp4.recovery.scan import MOST_GOP_BYTES, Gaps, Pictures
 from sampletables.rows import Ints
 from sampletables.source import Reader
 
 _PICTURES_IN_TRIAL, _GOPS_IN_TRIAL = 16, 5
-# A longer GOP is taken on trust.
-_MOST_GOP_BYTES = 128 << 20
 # x264 lists its settings in its first picture. With others for these, it can decode cleanly and be wrong.
 _X264_SETTINGS = re.compile(r"(?<= )(?:crf|qp|qpmax|chroma_qp_offset|cqm)=\S+")
 
@@ -82,7 +80,7 @@ class Trials:
 
     def first_damaged(self, start: int, stop: int) -> int | None:
         offsets, sizes = self._pictures.offsets[start + 1 : stop], self._pictures.sizes[start + 1 : stop]
-        if sizes.sum() > _MOST_GOP_BYTES:
+        if sizes.sum() > MOST_GOP_BYTES:
             return None
         packets = [
             memoryview(self._with_sets(start)),

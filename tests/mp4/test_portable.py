@@ -125,6 +125,13 @@ def test_an_awkward_file_becomes_portable(name, tmp_path):
         assert all(len(track.edits) <= 1 for track in st.open(out).tracks) and findings(out) == []
 
 
+@pytest.mark.parametrize("name", ["41_h264_field_per_sample.mp4", "42_intra_refresh_no_idr.mp4"])
+def test_fields_and_a_stream_with_no_keyframe_are_cut(name, tmp_path):
+    media = case(f"reported/{name}")
+    cut = st.mp4.trim(media, media.video.frames.time_of(4), media.video.frames.time_of(25), portable=True)
+    check_pictures(written(cut, tmp_path), planes(CASES / "reported" / name)[4:25], cut)
+
+
 def test_a_cut_between_frames_moves_to_the_first_frame(tmp_path):
     out = written(st.mp4.trim(case("av_control.mp4"), 1.33, 2.5, portable=True), tmp_path)
     assert barcodes(out) == list(range(34, 63)) and st.open(out).duration == 29 * FRAME
@@ -193,6 +200,14 @@ def test_sound_stays_within_half_a_packet_over_many_parts(codec, rate, packet, s
             )
             checked += 1
     assert checked > 100 and len(st.open(out).audio.edits) == 1 and findings(out) == []
+
+
+@pytest.mark.parametrize("start", [0, 0.3, 0.34, 0.37])
+def test_parts_shorter_than_a_packet_join(start, tmp_path):
+    media = st.open(encode(tmp_path / "in.mp4", AudioSpec("flac")))
+    parts = [st.mp4.trim(media, start, start + 0.01), st.mp4.trim(media, 1, 1.01), st.mp4.trim(media, 1, 2)]
+    out = st.open(written(st.mp4.concat(parts, portable=True), tmp_path))
+    assert abs(out.audio.num_samples - 48_960) <= media.audio.table.durations[0] / 2 and findings(out) == []
 
 
 def test_pcm_is_exact_and_its_gaps_are_silent(tmp_path):

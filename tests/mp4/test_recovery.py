@@ -114,6 +114,14 @@ def test_sound_comes_back_in_step(video, audio, tmp_path):
     check(*recorded(tmp_path, video, audio), tmp_path)
 
 
+@pytest.mark.parametrize("name", ["41_h264_field_per_sample.mp4", "42_intra_refresh_no_idr.mp4"])
+def test_fields_and_a_stream_with_no_keyframe_come_back(name, tmp_path):
+    original = CASES / "reported" / name
+    out = written(st.recover(without_moov(original, 1)[0], original), tmp_path)
+    assert [each for each, _ in pictures(out)] == [each for each, _ in pictures(original)]
+    assert st.open(out).video.frame_rate == 25 and findings(out) == []
+
+
 def test_a_cut_at_any_byte_gives_just_the_whole_pictures(tmp_path):
     original, good = recorded(tmp_path, x264("slices=3"), STEREO, 2)
     data, table = without_moov(original, 1)[0], st.open(original).video.table

@@ -1,5 +1,6 @@
 """Finding files, indexing them, and keeping an index up to date."""
 
+import gc
 import itertools
 import os
 import pickle
@@ -123,6 +124,7 @@ def test_the_index_is_a_plain_arrow_file(words, tmp_path):
     corpus.save(tmp_path / "index.arrow")
     table = pa.ipc.open_file(tmp_path / "index.arrow").read_all()
     assert table["path"][0].as_py() == "no/00_a.wav" and table["label"].to_pylist() == corpus.column("label")
+    gc.collect()  # Garbage of earlier tests could otherwise be freed during the load.
     allocated = pa.total_allocated_bytes()
     loaded = Corpus.load(tmp_path / "index.arrow")
     assert pa.total_allocated_bytes() == allocated
