@@ -34,9 +34,9 @@ class _Stretch(NamedTuple):
     packets: range
     longest_packet: int
 
-    def nearest_edge(self, position: int) -> int:
-        """The packet that starts nearest to what belongs at `position` in the result."""
-        table, ticks = self.track.table, self.stored + position - self.at
+    def nearest_edge(self, ticks: int) -> int:
+        """The packet that starts nearest to a place in the table."""
+        table = self.track.table
         packet = int(table.samples_at(np.array([ticks]))[0])
         packet += 2 * ticks > table.dts_of(packet) + table.dts_of(packet + 1)
         return min(max(packet, self.packets.start), self.packets.stop)
@@ -55,14 +55,18 @@ def portable_sound(parts: Sequence[tuple[Track, Fraction]]) -> Track:
             silence = list(_silence(track, stretch.at - position))
             pieces += silence
             position += sum(each.table.end_dts for each in silence)
-        first = stretch.nearest_edge(position)
-        stop = stretch.packets.stop if stretch is stretches[-1] else stretch.nearest_edge(end)
-        if not pieces:
+        first = stretch.nearest_edge(stretch.stored + position - stretch.at)
+        if not pieces:  # However short its first stretch is, the track starts with a packet of it.
             first = min(first, stretch.packets.stop - 1)
-            stop = max(stop, first + 1)  # However short it is, the track must start with a packet.
             first, priming = _with_preroll(stretch, first)
             position -= priming
-        elif first < stop and (track.codec == "vorbis" or not table.cut_rows(first, first + 1).sync[0]):
+        stop = stretch.nearest_edge(table.dts_of(first) + end - position)
+        stop = stretch.packets.stop if stretch is stretches[-1] else max(stop, first + (not pieces))
+        if (
+            pieces
+            and first < stop
+            and (track.codec == "vorbis" or not table.cut_rows(first, first + 1).sync[0])
+        ):
             raise UnsupportedError(
                 f"{track.place}: its packets of {track.codec} depend on those before them, so they cannot be "
                 "joined portably; leave --portable out, or convert the sound to AAC with FFmpeg"

@@ -191,6 +191,7 @@ def test_sound_stays_within_half_a_packet_over_many_parts(codec, rate, packet, s
     origins, starts = dict(packet_times(source)), np.cumsum([0, *(end - start for start, end in ranges)])
     found, length = packet_times(out), Fraction(packet, rate)
     assert {b - a for (_, a), (_, b) in pairwise(found)} == {length}
+    assert seconds_of_sound < 2 or all(checksum in origins for checksum, _ in found)  # No needless silence.
     checked = 0
     for checksum, time in found:
         part = int(starts.searchsorted(time + length / 2, "right")) - 1
