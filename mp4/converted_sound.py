@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from sampletables.codecs import silent_byte
 from sampletables.description import Description
 from sampletables.errors import DecodeError
 from sampletables.mp4.assemble import NotStorable
@@ -137,8 +138,7 @@ def _with_gaps_in_table(track: Track) -> Track:
 def _with_silence(track: Track, rows: Rows, at: Ints, counts: Ints) -> Track:
     """The track of `rows`, with so many silent frames after each of those at `at`."""
     silent = rows.take(at)._replace(offsets=np.full(len(at), track.source.size), counts=counts)
-    level = {"pcm_u8": b"\x80", "pcm_mulaw": b"\xff"}.get(track.codec, b"\0")
-    silence = BytesSource(level * int(silent.times_count(silent.sizes).max(initial=0)))
+    silence = BytesSource(silent_byte(track.codec) * int(silent.times_count(silent.sizes).max(initial=0)))
     rows = join_rows([rows, silent]).take(np.append(np.arange(len(rows.sizes)), at).argsort(kind="stable"))
     source = ChainSource([track.source, silence], track.source.name)
     return replace(track, table=track.table.with_rows(rows), source=source)

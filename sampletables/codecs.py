@@ -124,6 +124,11 @@ _ALL_ROWS = CODECS | {codec.name: codec for codec in _SEEKABLE_AUDIO}
 _UNKNOWN = Codec("", from_start=True)
 
 
+def silent_byte(codec: str) -> bytes:
+    """The byte that silence in a form of PCM repeats. A-law has no zero, so that is its quietest value."""
+    return {"pcm_u8": b"\x80", "pcm_mulaw": b"\xff", "pcm_alaw": b"\xd5"}.get(codec, b"\0")
+
+
 def codec_row(name: str) -> Codec:
     """How to decode any codec. One that we know nothing of is decoded from the start."""
     return _ALL_ROWS.get(name, _UNKNOWN)

@@ -17,7 +17,7 @@ _IN_BAND_TWINS = {"avc1": "avc3", "hvc1": "hev1"}
 
 @dataclasses.dataclass(frozen=True)
 class _Sets:
-    """Framed parameter sets, and the entry that they belong to. Calling it makes a sample of a keyframe."""
+    """Framed parameter sets, and the syntax of their stream. Calling it makes a sample of a keyframe."""
 
     syntax: NalSyntax
     data: bytes

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from sampletables.bitstream.h264 import IDR
 from sampletables.bitstream.hevc import CRA
 from sampletables.bitstream.nal import NalSyntax
 from sampletables.bitstream.pictures import read_heads, syntax_at
@@ -12,7 +13,6 @@ from sampletables.mp4.side_tables import SideColumn, SideTables
 from sampletables.rows import Bools
 from sampletables.track import Track
 
-_H264_IDR = 5
 _OTHER_MARKS = ((b"stps", b""), (b"sbgp", b"rap "))
 
 
@@ -29,7 +29,7 @@ def with_safe_keyframes(track: Track, notes: list[str]) -> Track:
             sides[b"sbgp", b"sync"] = SideColumn(numbers, tuple(bytes([kind]) for kind in known))
         return _with_marks(track, table.sync, sides)
     # Chromium stops with an error after a seek to any keyframe of H.264 but an IDR picture.
-    sync, unsafe = table.sync.copy(), [sample for sample, kind in kinds.items() if kind != _H264_IDR]
+    sync, unsafe = table.sync.copy(), [sample for sample, kind in kinds.items() if kind != IDR]
     if not unsafe:
         return track
     sync[unsafe] = False

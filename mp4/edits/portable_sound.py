@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from sampletables.bitstream.pictures import read_packet
+from sampletables.codecs import silent_byte
 from sampletables.errors import UnsupportedError
 from sampletables.mp4.edits.joining import end_to_end
 from sampletables.mp4.edits.tracks import cut_table, with_edit_list, with_own_packet
-from sampletables.timeline import ZERO, EditSegment, to_units
+from sampletables.timeline import ZERO, EditSegment, scale, to_units
 from sampletables.track import Track
 
 # A player that ignores the edit plays the pre-roll, and is then late by that much.
 _MOST_PREROLL_SECONDS = Fraction(8, 100)
-_SILENT_LEVELS = {"pcm_u8": b"\x80", "pcm_mulaw": b"\xff", "pcm_alaw": b"\xd5"}
 _SILENCE_BYTES = 1 << 20
 
 
@@ -114,10 +114,10 @@ def _with_preroll(stretch: _Stretch, first: int) -> tuple[int, int]:
 def _silence(track: Track, count: int) -> Iterator[Track]:
     """Silent packets for about `count` audio samples. Browsers would close a gap that only the table had."""
     if track.description.is_pcm:
-        packet, length = _SILENT_LEVELS.get(track.codec, b"\0") * track.description.block_bytes, 1
+        packet, length = silent_byte(track.codec) * track.description.block_bytes, 1
     else:
         packet, length = _silent_packet(track)
-    total, at_once = (2 * count + length) // (2 * length), max(_SILENCE_BYTES // len(packet), 1)
+    total, at_once = scale(count, 1, length), max(_SILENCE_BYTES // len(packet), 1)
     limit, needed = ("decoded_bytes", total * len(packet)) if length == 1 else ("table_rows", total)
     track.limits.check(limit, needed, f"{track.place}: filling a gap with silence")
     whole, rest = divmod(total, at_once)

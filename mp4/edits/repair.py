@@ -38,14 +38,15 @@ def repair(media: Media) -> Media:
     found = [*media.problems, *check_tables(media)]
     notes = [f"{problem}; corrected" for problem in check_header_durations(media)]
     notes += filter(None, map(_note_on, media.problems))
-    zeros = written_bytes(media) if any(problem.code == "zero-filled" for problem in found) else None
+    is_zero_filled = any(problem.code == "zero-filled" for problem in found)
+    zeros = written_bytes(media) if is_zero_filled else None
     tracks = []
     for track in media.tracks:
         mended = track
         for mended, note in _mend(track, zeros):  # noqa: B007 (the last step's track is the result)
             notes.append(f"track {track.id}: {note}")
         tracks.append(mended)
-    if any(problem.code == "zero-filled" for problem in found):
+    if is_zero_filled:
         media = dataclasses.replace(
             media, metadata=tuple(item for item in media.metadata if item.id != TRAILER)
         )

@@ -11,6 +11,7 @@ from sampletables.mp4.recovery.scan import Gaps, Sound
 from sampletables.rows import Ints
 from sampletables.source import Reader
 from sampletables.track import Track
+from sampletables.values import lazy
 
 # The top bytes of successive values differ by 85 on average in random bytes, and by far less in sound.
 _RANDOM_ROUGHNESS, _SOUND_ROUGHNESS = 70, 50
@@ -122,8 +123,9 @@ class PcmFinder:
         return float(np.abs(np.diff(tops, axis=0)).mean()) if len(tops) > 1 else 0.0
 
     def _is_noise(self, offset: int, size: int) -> bool:
-        return self._roughness(offset, size) > _RANDOM_ROUGHNESS and self._reference_is_smooth()
+        return self._roughness(offset, size) > _RANDOM_ROUGHNESS and self._reference_is_smooth
 
+    @lazy
     def _reference_is_smooth(self) -> bool:
         rows = self._audio.table.cut_rows(0, self._audio.num_available)
         row = len(rows.sizes) // 2

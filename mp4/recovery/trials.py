@@ -12,6 +12,7 @@ from sampletables.mp4.recovery.reference import Misfit, Reference, first_packets
 from sampletables.mp4.recovery.scan import MOST_GOP_BYTES, Gaps, Pictures
 from sampletables.rows import Ints
 from sampletables.source import Reader
+from sampletables.values import lazy
 
 _PICTURES_IN_TRIAL, _GOPS_IN_TRIAL = 16, 5
 # x264 lists its settings in its first picture. With others for these, it can decode cleanly and be wrong.
@@ -36,7 +37,7 @@ class Trials:
         if not len(self.starts):
             raise Misfit(f"no {video.codec} keyframe like its own is to be found")
         ours, theirs = _settings(self._packet(0)), _settings(next(first_packets(video)))
-        if ours and theirs and ours != theirs and not self._syntax.configuration_in(self._packet(0)):
+        if ours and theirs and ours != theirs and not self._first_sets:
             raise Misfit(f"it was encoded with {theirs}, and the recording with {ours}")
         tried = np.unique(self.starts[np.linspace(0, len(self.starts) - 1, _GOPS_IN_TRIAL).astype(int)])
         reasons = [reason for start in tried.tolist() if (reason := self._misfit_at(start))]
@@ -46,25 +47,42 @@ class Trials:
         if only_keyframes and gaps.sizes[~gaps.is_tail].sum() > pictures.sizes.sum():
             raise Misfit("only the keyframes of the recording are like its own")
 
+    @lazy
+    def _own_keyframe(self) -> bytes:
+        """The reference's first."""
+        table = self._reference.video.table
+        start, stop = table.byte_range(int(table.entry_points[0]) if len(table.entry_points) else 0)
+        return self._reference.video.source.read(start, stop - start)
+
+    @lazy
+    def _own_picture(self) -> Any:
+        return lone_picture(self._syntax.description, self._own_keyframe)
+
+    @lazy
+    def _own_is_used_up(self) -> bool:
+        """If the reference itself fails that test, it says nothing about the recording."""
+        return _is_used_up(self._syntax, self._own_keyframe)
+
+    @lazy
+    def _first_sets(self) -> bytes:
+        """The parameter sets that the recording's first picture brought, on which later ones may rely."""
+        sets = self._syntax.configuration_in(self._packet(0))
+        return b"".join(sets[key] for key in sorted(sets))
+
     def _misfit_at(self, start: int) -> str | None:
-        entry, keyframe = self._syntax.description, self._with_sets(start)
-        picture, own = lone_picture(entry, keyframe), _first_keyframe(self._reference)
-        wanted = lone_picture(entry, own)
+        keyframe = self._with_sets(start)
+        picture, wanted = lone_picture(self._syntax.description, keyframe), self._own_picture
         if picture and wanted and (picture.width, picture.height) != (wanted.width, wanted.height):
             return f"its pictures are {wanted.width}x{wanted.height}, not {picture.width}x{picture.height}"
         # The last picture may well be cut, which says nothing about the reference.
         stop = min(start + _PICTURES_IN_TRIAL, self._end_of_gop(start), len(self._pictures.sizes) - 1)
         fails = self.first_damaged(start, max(stop, start + 1)) is not None
-        if fails or (_is_used_up(self._syntax, own) and not _is_used_up(self._syntax, keyframe)):
+        if fails or (self._own_is_used_up and not _is_used_up(self._syntax, keyframe)):
             return "the recording's pictures do not decode with its parameter sets"
         return None
 
     def _with_sets(self, picture: int) -> bytes:
-        """With the parameter sets that the first picture brought, on which later ones may rely."""
-        sets = self._syntax.configuration_in(self._packet(0))
-        return self._syntax.with_configuration(
-            self._packet(picture), b"".join(sets[key] for key in sorted(sets))
-        )
+        return self._syntax.with_configuration(self._packet(picture), self._first_sets)
 
     def _end_of_gop(self, start: int) -> int:
         later = int(self.starts.searchsorted(start, "right"))
@@ -107,12 +125,6 @@ class Trials:
 def _settings(packet: bytes | memoryview) -> str:
     head = bytes(packet[: NalSyntax.HEAD_BYTES]).decode("latin-1")
     return " ".join(_X264_SETTINGS.findall(head.partition("x264 - core")[2].partition("\0")[0]))
-
-
-def _first_keyframe(reference: Reference) -> bytes:
-    table = reference.video.table
-    start, stop = table.byte_range(int(table.entry_points[0]) if len(table.entry_points) else 0)
-    return reference.video.source.read(start, stop - start)
 
 
 def _is_used_up(syntax: NalSyntax, keyframe: bytes) -> bool:

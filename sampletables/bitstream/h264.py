@@ -18,7 +18,7 @@ from sampletables.bitstream.nal import (
 )
 from sampletables.description import Description
 
-_IDR, _SEI, _SPS, _PPS = 5, 6, 7, 8
+IDR, _SEI, _SPS, _PPS = 5, 6, 7, 8
 _RECOVERY_POINT = 6
 _BASELINE, _HIGH_444 = 66, 244
 _PROFILES_WITH_CHROMA = frozenset((44, 83, 86, 100, 110, 118, 122, 128, 134, 135, 138, 139, 144, 244))
@@ -45,7 +45,7 @@ class H264(NalSyntax):
         before, first = self.first_slice(packet)
         if first is None:
             return None  # Some phones nest start-code units in one unit, and FFmpeg finds them there.
-        if self.kind_of(first) == _IDR:
+        if self.kind_of(first) == IDR:
             return True, 0
         promises = (_frames_to_recover(unit) for unit in before if self.kind_of(unit) == _SEI)
         recovery = next((frames for frames in promises if frames is not None), None)
@@ -68,7 +68,7 @@ class H264(NalSyntax):
             return packet[self.length_size] == 1  # Most packets start with their slice.
         for unit in self.units(packet):
             kind = unit[0] & 31
-            if kind <= _IDR or kind in (_SPS, _PPS):
+            if kind <= IDR or kind in (_SPS, _PPS):
                 return unit[0] == 1  # A slice whose nal_ref_idc is 0.
         return False
 
@@ -78,7 +78,7 @@ class H264(NalSyntax):
             self._has_one_sequence
             and len(packet) > 5
             and int.from_bytes(packet[:4]) == len(packet) - 4
-            and packet[4] & 31 in (1, _IDR)
+            and packet[4] & 31 in (1, IDR)
             and not START_CODE.search(packet, 4)  # FFmpeg would find a unit nested there.
         )
 
@@ -91,7 +91,7 @@ class H264(NalSyntax):
 
     def needs_earlier_gop(self, keyframe: Buffer, leading: Buffer) -> bool:
         first = self.first_slice(keyframe)[1]
-        return first is None or self.kind_of(first) != _IDR
+        return first is None or self.kind_of(first) != IDR
 
     def spliced(self, keyframe: Buffer) -> bytes | None:
         return None if self.needs_earlier_gop(keyframe, b"") else bytes(keyframe)
@@ -102,7 +102,7 @@ class H264(NalSyntax):
         return _HIGH_444 in profiles if profiles else not self.length_size
 
     def configuration_in(self, packet: Buffer) -> dict[tuple[int, int], bytes]:
-        if 0 < self.length_size < len(packet) and packet[self.length_size] & 31 == _IDR:
+        if 0 < self.length_size < len(packet) and packet[self.length_size] & 31 == IDR:
             return {}  # Most keyframes start with their slice, and each clip asks this of many.
         found = super().configuration_in(packet)
         # Old x264 builds wrote 4:4:4 streams that FFmpeg decodes rightly only after seeing their version.
